@@ -1,4 +1,4 @@
-# Reads the compressed sparse matrices of 10x and AnnData files through h5mread(). DelayedArray's own extraction
+# Reads the compressed sparse matrices of 10x and AnnData files through rhdf5. DelayedArray's own extraction
 # converts each block to triplets and back, which takes several times as long as reading it.
 
 # For a sparse HDF5 matrix that is at most subset, transposed and renamed, returns a list of
@@ -9,35 +9,17 @@
 #   length         the length of such a column (or row)
 # Returns NULL for any other matrix.
 describe_hdf5_matrix <- function(matrix) {
-  if (!is(matrix, "DelayedMatrix")) return(NULL)
-  view <- unwrap_delayed_matrix(matrix)
-  seed <- view$seed
+  if (!is(matrix, "DelayedMatrix") || !DelayedArray::contentIsPristine(matrix)) return(NULL)
+  seed <- if (DelayedArray::nseed(matrix) == 1) DelayedArray::seed(matrix)
   if (!is(seed, "H5SparseMatrixSeed") || is.character(attr(seed, "subdata"))) return(NULL)
+  subsets <- DelayedArray::netSubsetAndAperm(matrix)
+  indices <- Map(function(index, extent) index %||% seq_len(extent), subsets, dim(seed))
   major <- if (is(seed, "CSR_H5SparseMatrixSeed")) 1 else 2
-  minor <- view$indices[[3 - major]]
+  minor <- unname(indices[[3 - major]])
   all_positions <- seq_len(dim(seed)[3 - major])
   if (anyDuplicated(minor)) return(NULL)
-  list(seed = seed, is_by_column = xor(major == 2, view$is_transposed), vectors = view$indices[[major]],
+  list(seed = seed, is_by_column = xor(major == 2, identical(attr(subsets, "dimmap"), 2:1)), vectors = indices[[major]],
        length = length(minor), positions = if (!identical(minor, all_positions)) match(all_positions, minor) - 1L)
-}
-
-# Removes the outer subsets, transpositions and renamings of a DelayedMatrix. Returns the `seed` under them, the
-# `indices` of its rows and columns that remain, and whether it `is_transposed`.
-unwrap_delayed_matrix <- function(matrix) {
-  seed <- matrix@seed
-  indices <- lapply(dim(matrix), seq_len)
-  is_transposed <- FALSE
-  while (inherits(seed, c("DelayedSubset", "DelayedAperm", "DelayedSetDimnames")) && length(dim(seed@seed)) == 2) {
-    if (is(seed, "DelayedSubset")) {
-      indices <- Map(function(x, subset) if (is.null(subset)) x else subset[x], indices, seed@index)
-    }
-    if (identical(attr(seed, "perm"), 2:1)) {
-      indices <- rev(indices)
-      is_transposed <- !is_transposed
-    }
-    seed <- seed@seed
-  }
-  list(seed = seed, indices = indices, is_transposed = is_transposed)
 }
 
 # The time that HDF5 takes to select ranges is quadratic in their number.
@@ -56,6 +38,23 @@ merge_ranges <- function(starts, sizes) {
        order = if (!identical(starts, sorted_starts)) sequence(sizes, ends[match(starts, sorted_starts)] - sizes + 1L))
 }
 
+# The values of a one-dimensional dataset in sorted, disjoint ranges.
+read_hdf5_ranges <- function(path, name, starts, sizes) {
+  file <- rhdf5::H5Fopen(path, "H5F_ACC_RDONLY")
+  withr::defer(rhdf5::H5Fclose(file))
+  dataset <- rhdf5::H5Dopen(file, name)
+  withr::defer(rhdf5::H5Dclose(dataset))
+  file_space <- rhdf5::H5Dget_space(dataset)
+  withr::defer(rhdf5::H5Sclose(file_space))
+  memory_space <- rhdf5::H5Screate_simple(sum(sizes))
+  withr::defer(rhdf5::H5Sclose(memory_space))
+  for (i in seq_along(starts)) {
+    rhdf5::H5Sselect_hyperslab(file_space, if (i == 1) "H5S_SELECT_SET" else "H5S_SELECT_OR", start = starts[i],
+                               stride = 1, count = 1, block = sizes[i])
+  }
+  rhdf5::H5Dread(dataset, file_space, memory_space)
+}
+
 # A block with one column for each of the file's `vectors` at `indices`.
 read_hdf5_vectors <- function(file, indices) {
   vectors <- file$vectors[indices]
@@ -65,8 +64,8 @@ read_hdf5_vectors <- function(file, indices) {
   ranges <- merge_ranges(starts, sizes)
   read_dataset <- function(name) {
     read_ranges <- function(group) {
-      HDF5Array::h5mread(file$seed@filepath, paste0(file$seed@group, "/", name), list(ranges$starts[group]),
-                         list(ranges$sizes[group]))
+      read_hdf5_ranges(BiocGenerics::path(file$seed), paste0(file$seed@group, "/", name), ranges$starts[group],
+                       ranges$sizes[group])
     }
     parts <- lapply(split(seq_along(ranges$starts), seq_along(ranges$starts) %/% RANGES_PER_READ), read_ranges)
     values <- if (length(parts) == 1) parts[[1]] else unlist(parts, use.names = FALSE)

@@ -23,7 +23,9 @@ get_obs_table <- function(data) {
   # reticulate converts object columns, but not pandas' Arrow-backed strings.
   columns <- lapply(reticulate::py_to_r(data$obs$astype("object")$where(data$obs$notna(), NULL)$to_dict("list")),
                     function(values) unlist(replace(values, lengths(values) == 0, NA)))
-  data.frame(columns, row.names = get_index_names(data$obs_names), check.names = FALSE)
+  table <- data.frame(row.names = get_index_names(data$obs_names))
+  table[names(columns)] <- columns
+  table
 }
 
 # Builds a MuData from a named list of features x cells matrices.
@@ -45,6 +47,8 @@ store_fit <- function(data, fit, name = "neuromdavis") {
     set_item("obsm", paste0("X_", name, "_latent"), fit$latent[cell_names, , drop = FALSE])
     set_item("obsp", paste0(name, "_snn"), reticulate::r_to_py(fit$graph[cell_names, cell_names])$tocsr())
   }
+  # HDF5 reads a slash as a path separator, and the probability of a label such as "L2/3" has one in its name.
+  column_names <- stats::setNames(make.unique(chartr("/", "_", names(fit$cells))), names(fit$cells))
   for (column in names(fit$cells)) {
     values <- fit$cells[cell_names, column]
     if (!is.numeric(values)) {
@@ -52,7 +56,7 @@ store_fit <- function(data, fit, name = "neuromdavis") {
       codes <- as.list(replace(as.integer(values) - 1L, is.na(values), -1L))
       values <- import_module("pandas")$Categorical$from_codes(codes, as.list(levels(values)))
     }
-    set_item("obs", column, values)
+    set_item("obs", column_names[[column]], values)
   }
   invisible(data)
 }

@@ -52,3 +52,23 @@ test_that("counts and results survive a round trip through MuData and AnnData fi
   expect_identical(result$query_cells$predicted.label, as.character(result$projection$predicted.label))
   expect_gt(mean(result$query_cells$predicted.label == cell_types[rownames(result$query_cells)]), 0.5)
 })
+
+store_slashed_labels <- function(counts, projection) {
+  source(system.file("examples", "anndata.R", package = "neuromdavis"), local = TRUE)
+  data <- create_mudata(counts)
+  path <- tempfile(fileext = ".h5ad")
+  imported <- get_mudata_counts(data)
+  store_fit(data$mod["RNA"], projection)$write_h5ad(path)
+  list(imported = imported, cells = get_obs_table(import_module("anndata")$read_h5ad(path)))
+}
+
+test_that("a MuData with no columns in obs is read, and labels with a slash are written", {
+  skip_if_not_installed("callr")
+  skip_if_not_installed("reticulate", "1.39.0")
+  skip_if_not(nzchar(Sys.getenv("RETICULATE_PYTHON")), "RETICULATE_PYTHON names no Python with anndata and mudata")
+  projection <- run_projection(CITE, FIT, labels = ifelse(CELLS$lineage == "T", "L2/3", "L4/5"))
+  result <- callr::r(store_slashed_labels, list(CITE, projection))
+  expect_identical(dim(attr(result$imported, "cells")), c(240L, 0L))
+  expect_identical(result$cells$predicted.label, projection$cells$predicted.label)
+  expect_equal(result$cells$predicted.label.prob.L2_3, projection$cells$`predicted.label.prob.L2/3`)
+})
