@@ -23,7 +23,7 @@ read_experiment <- function(experiment, name, cells) {
   if (length(normalized)) layers$data <- layers[[normalized[1]]]
   # A mixed experiment repeats names across its types, so they are made unique after it is split.
   keys <- if (is.null(find_feature_types(feature_metadata))) make.unique(as.character(features)) else features
-  list(layers = layers, corrected = is_predicted_experiment(experiment), interval_names = interval_names,
+  list(layers = layers, interval_names = interval_names,
        aliases = lapply(Filter(function(x) !identical(x, features), aliases), stats::setNames, keys))
 }
 
@@ -36,9 +36,13 @@ find_interval_names <- function(experiment, feature_metadata, name, aliases) {
   if (looks_like_peaks(features) || !is_numbered && !"ATAC" %in% types) return(NULL)
   ranges <- if (is(experiment, "RangedSummarizedExperiment")) SummarizedExperiment::rowRanges(experiment)
   if (is(ranges, "GRanges")) return(unname(as.character(ranges)))
-  columns <- match(c("seqnames", "start", "end"),
-                   sub("^chr(om(osome)?)?$", "seqnames", tolower(names(feature_metadata))))
-  if (!anyNA(columns)) do.call(format_peaks, unname(as.list(feature_metadata[columns])))
+  columns <- as.list(feature_metadata)
+  names(columns) <- sub("^chr(om(osome)?)?$", "seqnames", tolower(names(columns)))
+  start <- columns[["start"]]
+  if (is.null(columns[["seqnames"]]) || !is.numeric(start)) return(NULL)
+  # ArchR gives tiles a start only. They have one width, which is the smallest step.
+  end <- columns[["end"]] %||% (start + min(diff(sort(unique(start)))) - 1)
+  format_peaks(columns[["seqnames"]], start, end)
 }
 
 get_experiment_feature_types <- function(experiment) {

@@ -27,15 +27,20 @@ get_cell_names <- function(object) UseMethod("get_cell_names")
 # A named list of columns, in the order of `get_cell_names()`.
 get_cell_metadata <- function(object) UseMethod("get_cell_metadata")
 
-# Adds `result`, a list of embedding, model and columns, and returns what the user gets. Removes the columns that an
-# earlier result of that name left.
+# Adds `result`, a list of embedding, model and columns, and returns what the user gets.
 store_embedding <- function(object, result, name) UseMethod("store_embedding")
+
+# Sets metadata columns, in the order of `get_cell_names()`. One value stands for all cells, and NULL removes a column.
+set_cell_columns <- function(object, columns) UseMethod("set_cell_columns")
+
+# Removes the reductions and graphs whose names `is_removed()` selects.
+remove_elements <- function(object, is_removed) UseMethod("remove_elements")
 
 # Adds `result`, a list of values (features x cells), features (their metadata) and call_metadata.
 store_prediction <- function(object, result, name) UseMethod("store_prediction")
 
-# Whether an assay is one that `store_prediction()` wrote.
-is_prediction <- function(object, name) UseMethod("is_prediction")
+# Whether an assay still has the mark that `store_prediction()` gave it.
+has_prediction_metadata <- function(object, name) UseMethod("has_prediction_metadata")
 
 # What `store_prediction()` wrote beside the values: list(features, call_metadata).
 get_prediction_metadata <- function(object, name) UseMethod("get_prediction_metadata")
@@ -43,8 +48,8 @@ get_prediction_metadata <- function(object, name) UseMethod("get_prediction_meta
 # The model that a reduction carries, or NULL.
 read_model <- function(object, name) UseMethod("read_model")
 
-# The metadata columns that this package wrote, which it may replace.
-get_owned_columns <- function(object) UseMethod("get_owned_columns")
+# What versions 0.1 and 0.2 recorded of their outputs, or NULL.
+get_legacy_registry <- function(object) UseMethod("get_legacy_registry")
 
 # Records a finished call, in containers that keep a log.
 log_call <- function(object, function_name, call, assay, arguments) UseMethod("log_call")
@@ -63,7 +68,7 @@ get_feature_types.default <- function(object, name) NULL
 read_loadings.default <- function(object, name) NULL
 
 #' @export
-get_owned_columns.default <- function(object) character()
+get_legacy_registry.default <- function(object) NULL
 
 #' @export
 log_call.default <- function(object, function_name, call, assay, arguments) object
@@ -72,33 +77,6 @@ log_call.default <- function(object, function_name, call, assay, arguments) obje
 are_reductions <- function(object, names, requested = character()) {
   available <- list_assays_and_reductions(object, requested)
   names %in% setdiff(available$reductions, available$assays)
-}
-
-# Gives new columns names that no other tool's column has.
-make_unique_column_names <- function(object, columns, execution_options) {
-  taken <- setdiff(names(get_cell_metadata(object)), get_owned_columns(object))
-  for (i in which(names(columns) %in% taken)) {
-    requested <- name <- names(columns)[i]
-    while (name %in% taken) name <- paste0("neuromdavis.", name)
-    log_message(execution_options, "Another tool wrote the column ", format_names(requested), ", so writing ",
-                format_names(name), " instead.")
-    names(columns)[i] <- name
-  }
-  columns
-}
-
-# `registry` holds the `columns` that this package wrote, and the last writer of each in `reduction_of_column`.
-# Returns list(registry, stale) after the reduction `name` writes `columns`.
-register_columns <- function(registry, name, columns) {
-  owned <- as.character(registry$columns)
-  writers <- unname(c(character(), registry$reduction_of_column)[owned])
-  # Version 0.1 recorded no writers, but began the names of its weights and errors with the reduction's.
-  is_earlier <- is.na(writers) & startsWith(owned, paste0(name, ".")) & grepl("\\.(weight|error)$", owned)
-  stale <- setdiff(owned[writers %in% name | is_earlier], columns)
-  is_kept <- !owned %in% c(stale, columns)
-  registry$columns <- c(owned[is_kept], columns)
-  registry$reduction_of_column <- stats::setNames(c(writers[is_kept], rep(name, length(columns))), registry$columns)
-  list(registry = registry, stale = stale)
 }
 
 # Why `object` has no model under `reduction`, and what to do about it.

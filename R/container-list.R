@@ -1,4 +1,4 @@
-# A named list of matrices, with cell metadata in its attribute `cells`.
+# A named list of matrices or SummarizedExperiments, with cell metadata in its attribute `cells`.
 
 #' @export
 list_stored_contents.list <- function(object, requested = character()) {
@@ -11,7 +11,13 @@ list_stored_contents.list <- function(object, requested = character()) {
 }
 
 #' @export
-read_stored_assay.list <- function(object, name) read_matrix(object[[name]])
+read_stored_assay.list <- function(object, name) {
+  values <- object[[name]]
+  if (is(values, "SummarizedExperiment")) read_experiment(values, name, colnames(values)) else read_matrix(values)
+}
+
+#' @export
+get_feature_types.list <- function(object, name) get_experiment_feature_types(object[[name]])
 
 # A plain matrix serves as whichever layer is asked for.
 read_matrix <- function(matrix) list(layers = list(counts = list(matrix)), is_plain_matrix = TRUE)
@@ -26,7 +32,8 @@ get_cell_names.list <- function(object) {
 # Rows are matched by name. A table that names none of the cells is in their order.
 #' @export
 get_cell_metadata.list <- function(object) {
-  metadata <- attr(object, "cells")
+  experiments <- Filter(function(x) is(x, "SummarizedExperiment"), object)
+  metadata <- attr(object, "cells") %||% if (length(experiments)) SummarizedExperiment::colData(experiments[[1]])
   has_row_names <- !is.null(rownames(metadata)) &&
     (!is.data.frame(metadata) || is.character(attr(metadata, "row.names")))
   rows <- if (has_row_names) match_names(get_cell_names(object), rownames(metadata))
@@ -48,5 +55,8 @@ get_prediction_metadata.list <- function(object, name) {
   list(features = attr(object[[name]], "features"), call_metadata = attr(object[[name]], "neuromdavis"))
 }
 
+# Subsetting or binding a matrix drops its attributes, which leaves only the default name.
 #' @export
-is_prediction.list <- function(object, name) !is.null(attr(object[[name]], "neuromdavis"))
+has_prediction_metadata.list <- function(object, name) {
+  !is.null(attr(object[[name]], "neuromdavis")) || startsWith(name, "predicted_") && is.matrix(object[[name]])
+}

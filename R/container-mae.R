@@ -68,4 +68,6 @@ get_prediction_metadata.MultiAssayExperiment <- function(object, name) {
 }
 
 #' @export
-is_prediction.MultiAssayExperiment <- function(object, name) is_predicted_experiment(get_experiment(object, name))
+has_prediction_metadata.MultiAssayExperiment <- function(object, name) {
+  is_predicted_experiment(get_experiment(object, name))
+}

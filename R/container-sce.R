@@ -18,7 +18,21 @@ set_internal_values <- function(object, table, values) {
   SingleCellExperiment::`int_colData<-`(object, tables)
 }
 
-get_reduced_dim <- function(object, name) get_internal_table(object, "reducedDims")[[name]]
+# The reducedDims of the main experiment and of the altExps. A name that several have gets its altExp's as a prefix.
+list_reduced_dims <- function(object) {
+  reductions <- as.list(get_internal_table(object, "reducedDims"))
+  experiments <- lapply(stats::setNames(nm = colnames(get_internal_table(object, "altExps"))), get_sce_experiment,
+                        object = object)
+  nested <- lapply(Filter(function(x) is(x, "SingleCellExperiment"), experiments), function(experiment) {
+    as.list(get_internal_table(experiment, "reducedDims"))
+  })
+  names <- c(names(reductions), unlist(lapply(nested, names), use.names = FALSE))
+  is_prefixed <- names %in% names[duplicated(names)] & seq_along(names) > length(reductions)
+  reductions <- c(reductions, unlist(nested, recursive = FALSE))
+  stats::setNames(reductions, ifelse(is_prefixed, names(reductions), names))
+}
+
+get_reduced_dim <- function(object, name) list_reduced_dims(object)[[name]]
 
 # Any name that is not an altExp's selects the main experiment.
 get_sce_experiment <- function(object, name) {
@@ -35,7 +49,7 @@ list_stored_contents.SingleCellExperiment <- function(object, requested = charac
                      format_names(alternatives), ".")
   }
   if (!length(main)) main <- if ("RNA" %in% alternatives) "main" else "RNA"
-  list(assays = c(main, alternatives), reductions = colnames(get_internal_table(object, "reducedDims")), default = main)
+  list(assays = c(main, alternatives), reductions = as.character(names(list_reduced_dims(object))), default = main)
 }
 
 #' @export
@@ -74,12 +88,23 @@ store_embedding.SingleCellExperiment <- function(object, result, name) {
   # Only this class keeps its attributes when the object is subset.
   embedding <- SingleCellExperiment::reduced.dim.matrix(result$embedding, model = result$model)
   object <- set_internal_values(object, "reducedDims", stats::setNames(list(embedding), name))
-  update <- register_columns(S4Vectors::metadata(object)$neuromdavis, name, names(result$columns))
+  record_outputs(set_cell_columns(object, result$columns), name, names(result$columns), name)
+}
+
+#' @export
+set_cell_columns.SingleCellExperiment <- function(object, columns) {
   metadata <- SummarizedExperiment::colData(object)
-  metadata <- metadata[, !names(metadata) %in% update$stale, drop = FALSE]
-  metadata[names(result$columns)] <- result$columns
+  for (name in names(columns)) metadata[[name]] <- columns[[name]]
   object@colData <- metadata
-  S4Vectors::metadata(object)$neuromdavis <- update$registry
+  object
+}
+
+#' @export
+remove_elements.SingleCellExperiment <- function(object, is_removed) {
+  for (table in c("reducedDims", "colPairs")) {
+    names <- as.character(colnames(get_internal_table(object, table)))
+    object <- set_internal_values(object, table, sapply(names[is_removed(names)], function(name) NULL))
+  }
   object
 }
 
@@ -89,22 +114,25 @@ read_model.SingleCellExperiment <- function(object, name) {
 }
 
 #' @export
-get_owned_columns.SingleCellExperiment <- function(object) S4Vectors::metadata(object)$neuromdavis$columns
+get_legacy_registry.SingleCellExperiment <- function(object) S4Vectors::metadata(object)$neuromdavis
 
 #' @export
 store_prediction.SingleCellExperiment <- function(object, result, name) {
   if (!identical(colnames(result$values), colnames(object))) colnames(result$values) <- colnames(object)
-  # as.Seurat() and applySCE() expect counts in every altExp. These are the predictions on a linear scale, bounded so
-  # that every size factor is positive and finite.
-  bound <- if (is.matrix(result$values)) c(pmin, pmax) else c(DelayedArray::pmin2, DelayedArray::pmax2)
-  counts <- expm1(bound[[1]](bound[[2]](result$values, 1e-6), MAX_LOG_VALUE))
+  # as.Seurat() and applySCE() expect counts in every altExp. With size factors of 1, logNormCounts() turns these back
+  # into the predictions.
+  bound <- if (is.matrix(result$values)) pmin else DelayedArray::pmin2
+  counts <- 2^bound(result$values, 1000) - 1
   experiment <- build_predicted_experiment(result, list(logcounts = result$values, counts = counts))
+  experiment$sizeFactor <- rep(1, ncol(experiment))
   SingleCellExperiment::altExp(object, name) <- as(experiment, "SingleCellExperiment")
   object
 }
 
 #' @export
-is_prediction.SingleCellExperiment <- function(object, name) is_predicted_experiment(get_sce_experiment(object, name))
+has_prediction_metadata.SingleCellExperiment <- function(object, name) {
+  is_predicted_experiment(get_sce_experiment(object, name))
+}
 
 #' @export
 get_prediction_metadata.SingleCellExperiment <- function(object, name) {

@@ -41,8 +41,14 @@ read_loadings.Seurat <- function(object, name) object@reductions[[name]]@feature
 #' @export
 get_cell_names.Seurat <- function(object) rownames(object@meta.data)
 
+# As in Seurat's own functions, "ident" names the active identities.
 #' @export
-get_cell_metadata.Seurat <- function(object) as.list(object@meta.data)
+get_cell_metadata.Seurat <- function(object) {
+  columns <- as.list(object@meta.data)
+  columns[["ident"]] <- columns[["ident"]] %||%
+    unname(object@active.ident[match_names(get_cell_names(object), names(object@active.ident))])
+  columns
+}
 
 # The first of `names` that is a stored assay, or else the default assay.
 select_seurat_assay <- function(object, names) {
@@ -58,11 +64,21 @@ store_embedding.Seurat <- function(object, result, name) {
     result$embedding, key = key, assay = select_seurat_assay(object, names(result$model$modalities)), global = TRUE,
     misc = list(model = result$model)
   )
-  update <- register_columns(object@misc$neuromdavis, name, names(result$columns))
   rows <- match(get_cell_names(object), rownames(result$embedding))
-  object@meta.data[intersect(update$stale, names(object@meta.data))] <- NULL
-  object@meta.data[names(result$columns)] <- lapply(result$columns, `[`, rows)
-  object@misc$neuromdavis <- update$registry
+  record_outputs(set_cell_columns(object, lapply(result$columns, `[`, rows)), name, names(result$columns), name)
+}
+
+#' @export
+set_cell_columns.Seurat <- function(object, columns) {
+  for (name in names(columns)) object@meta.data[[name]] <- columns[[name]]
+  object
+}
+
+#' @export
+remove_elements.Seurat <- function(object, is_removed) {
+  object@reductions[is_removed(names(object@reductions))] <- NULL
+  object@graphs[is_removed(names(object@graphs))] <- NULL
+  object@neighbors[is_removed(names(object@neighbors))] <- NULL
   object
 }
 
@@ -70,7 +86,7 @@ store_embedding.Seurat <- function(object, result, name) {
 read_model.Seurat <- function(object, name) object@reductions[[name]]@misc$model
 
 #' @export
-get_owned_columns.Seurat <- function(object) object@misc$neuromdavis$columns
+get_legacy_registry.Seurat <- function(object) object@misc$neuromdavis
 
 # LogSeuratCommand() is not used, because it stores every argument of its caller, whole reference objects included.
 #' @export
@@ -101,7 +117,7 @@ store_prediction.Seurat <- function(object, result, name) {
 }
 
 #' @export
-is_prediction.Seurat <- function(object, name) {
+has_prediction_metadata.Seurat <- function(object, name) {
   name %in% names(object@assays) && !is.null(object@assays[[name]]@misc$neuromdavis)
 }
 

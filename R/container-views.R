@@ -35,7 +35,7 @@ list_views <- function(object) {
 read_assay <- function(object, name) {
   view <- list_views(object)[[name]]
   stored_name <- view$assay %||% name
-  assay <- read_stored_assay(object, stored_name)
+  assay <- separate_predictions(object, stored_name, read_stored_assay(object, stored_name))
   labels <- get_feature_types(object, stored_name)
   if (is.null(labels)) return(assay)
   types <- name_feature_types(labels, stored_name)
@@ -60,3 +60,16 @@ read_assay <- function(object, name) {
 }
 
 make_names_unique <- function(x) stats::setNames(x, make.unique(names(x)))
+
+# A prediction's values are its `data`: its counts are placeholders. Among measured cells, predicted ones are left out.
+separate_predictions <- function(object, name, assay) {
+  is_predicted <- find_predicted_cells(object, name)
+  if (is_prediction(object, name)) {
+    if (!is.null(assay$layers[["data"]])) assay$layers[["counts"]] <- NULL
+  } else if (any(is_predicted) && !all(is_predicted)) {
+    cells <- get_cell_names(object)[is_predicted]
+    select_measured <- function(matrix) matrix[, !colnames(matrix) %in% cells, drop = FALSE]
+    assay$layers <- Filter(length, lapply(assay$layers, function(parts) Filter(ncol, lapply(parts, select_measured))))
+  }
+  assay
+}

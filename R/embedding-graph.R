@@ -1,8 +1,7 @@
 # The joint neighbors, their graphs and the latent components, in every container.
 
-# Stores the core's `graph`, which may be NULL, for the reduction `name`. That of an earlier fit is removed.
+# Stores the core's `graph`, which may be NULL, for the reduction `name`.
 store_cell_graph <- function(object, graph, input, name, execution_options) {
-  object <- remove_graph(object, name, names(input$modalities))
   if (is.null(graph)) return(object)
   write_graph(object, build_graph_result(graph, input$names), name, execution_options)
 }
@@ -35,18 +34,12 @@ choose_graph_names <- function(name, parts, existing_names, execution_options) {
 # Stores `result`, from build_graph_result(), and records the names that it used.
 write_graph <- function(object, result, name, execution_options) UseMethod("write_graph")
 
-# Removes what write_graph() stored for the reduction `name`, except for reductions among `input_names`.
-remove_graph <- function(object, name, input_names) UseMethod("remove_graph")
-
 #' @export
 write_graph.neuromdavis_fit <- function(object, result, name, execution_options) {
   neighbors <- lapply(result[c("indices", "distances")], `rownames<-`, rownames(result$latent))
   object[c("neighbors", "graph", "latent")] <- list(neighbors, result$snn, result$latent)
   object
 }
-
-#' @export
-remove_graph.neuromdavis_fit <- function(object, name, input_names) object
 
 #' @export
 write_graph.Seurat <- function(object, result, name, execution_options) {
@@ -62,20 +55,10 @@ write_graph.Seurat <- function(object, result, name, execution_options) {
   )
   key <- make_unique_key(object, chosen$latent)
   colnames(result$latent) <- paste0(key, seq_len(ncol(result$latent)))
-  object@reductions[[chosen$latent]] <- SeuratObject::CreateDimReducObject(result$latent, key = key, assay = assay)
-  object@misc$neuromdavis$graphs[[name]] <- chosen
-  object
-}
-
-#' @export
-remove_graph.Seurat <- function(object, name, input_names) {
-  owned <- object@misc$neuromdavis$graphs[[name]]
-  if (is.null(owned)) return(object)
-  object@graphs[c(owned$nn, owned$snn)] <- NULL
-  object@neighbors[owned$neighbors] <- NULL
-  if (is.null(read_model(object, owned$latent))) object@reductions[setdiff(owned$latent, input_names)] <- NULL
-  object@misc$neuromdavis$graphs[[name]] <- NULL
-  object
+  object@reductions[[chosen$latent]] <- SeuratObject::CreateDimReducObject(
+    result$latent, key = key, assay = assay, stdev = unname(apply(result$latent, 2, stats::sd))
+  )
+  record_outputs(object, name, elements = unlist(chosen))
 }
 
 #' @export
@@ -87,7 +70,7 @@ write_graph.SingleCellExperiment <- function(object, result, name, execution_opt
   build_pairs <- function(sizes, ...) S4Vectors::SelfHits(rep.int(seq_len(cell_count), sizes), nnode = cell_count, ...)
   pairs <- list(
     build_pairs(rep(ncol(result$indices), cell_count), to = c(t(result$indices)), x = rep(1, length(result$indices)),
-                distance = c(t(result$distances))),
+                distance = c(t(result$distances)), rank = rep(seq_len(ncol(result$indices)) - 1L, cell_count)),
     build_pairs(diff(result$snn@p), to = result$snn@i + 1L, x = result$snn@x)
   )
   # The pairs take their stored form in an object that has nothing else to validate.
@@ -96,19 +79,5 @@ write_graph.SingleCellExperiment <- function(object, result, name, execution_opt
   object <- set_internal_values(object, "colPairs", as.list(get_internal_table(holder, "colPairs")))
   latent <- `rownames<-`(result$latent, colnames(object))
   object <- set_internal_values(object, "reducedDims", stats::setNames(list(latent), chosen$latent))
-  S4Vectors::metadata(object)$neuromdavis$graphs[[name]] <- chosen
-  object
-}
-
-#' @export
-remove_graph.SingleCellExperiment <- function(object, name, input_names) {
-  owned <- S4Vectors::metadata(object)$neuromdavis$graphs[[name]]
-  if (is.null(owned)) return(object)
-  remove_values <- function(table, names) set_internal_values(object, table, sapply(names, function(name) NULL))
-  object <- remove_values("colPairs", c(owned$nn, owned$snn))
-  if (is.null(read_model(object, owned$latent))) {
-    object <- remove_values("reducedDims", setdiff(owned$latent, input_names))
-  }
-  S4Vectors::metadata(object)$neuromdavis$graphs[[name]] <- NULL
-  object
+  record_outputs(object, name, elements = unlist(chosen))
 }

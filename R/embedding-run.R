@@ -38,7 +38,7 @@
 #'
 #' | Result | Seurat | SingleCellExperiment | Fit |
 #' |---|---|---|---|
-#' | Each cell, then its neighbors in order | `neuromdavis.neighbors` | in `neuromdavis_nn` | `$neighbors` |
+#' | Each cell, then its neighbors in order | `neuromdavis.neighbors` | `rank` in `neuromdavis_nn` | `$neighbors` |
 #' | The same as a directed graph | `neuromdavis_nn` | colPair `neuromdavis_nn` | |
 #' | Jaccard indices of neighbors | `neuromdavis_snn` | colPair `neuromdavis_snn` | `$graph` |
 #' | Corrected, weighted components | `neuromdavis.latent` | reducedDim `neuromdavis.latent` | `$latent` |
@@ -58,15 +58,17 @@
 #'   features x cells matrices.
 #' @param assays,reductions The assays (or altExps) and reductions to use as modalities. With neither, the default
 #'   assay is used, or all of a list. A main experiment is named by its `mainExpName`, or if it has none, by the one
-#'   name that is no altExp.
-#' @param dims The dimensions to use of each reduction: one vector, or a list.
-#' @param features The features to use: a list named by assay, or one vector for whichever assays have them.
+#'   name that is no altExp. An altExp's reduction has a prefix if its name is taken, as in `"ADT.PCA"`.
+#' @param dims The dimensions to use: one vector for the reductions, or a list by modality, with the assays first. For
+#'   an assay, and for one vector without reductions, they set the number of components.
+#' @param features The features to use, by name or index: a list named by assay, or one vector. A vector restricts only
+#'   the kinds of assay that it has names of their own for, so variable genes leave an antibody panel whole.
 #' @param layer The layer to read: one name, or several named by assay.
 #' @param weights Positive weights of the modalities, in their order or by name. They multiply the weights that each
 #'   cell estimates.
 #' @param batch The groups to mix: the names of metadata columns, or one value for each cell, or a data frame of such
 #'   values. See Batches.
-#' @param condition A metadata column, or one value for each cell, whose effect is kept when batches are corrected.
+#' @param condition The groups whose differences are kept when batches are corrected, in any form that `batch` takes.
 #' @param covariates Numeric variables whose linear effect is removed, in any form that `batch` takes.
 #' @param n.components The number of dimensions: 2 or 3 for a plot, and at most 128.
 #' @param preset `"default"` or `"paper"`.
@@ -85,7 +87,8 @@
 #' @param ... Not used.
 #'
 #' @return The object with a reduction (or reducedDim) that carries the model. Its metadata gains each cell's
-#'   weight and mean squared error for each modality, as in `neuromdavis.RNA.weight` and `neuromdavis.RNA.error`.
+#'   weight and mean squared error for each modality, as in `neuromdavis.RNA.weight` and `neuromdavis.RNA.error`,
+#'   and the column `neuromdavis.outputs`: see [neuromdavis-inputs].
 #'   A list or MultiAssayExperiment gives a fit, with `$embedding`, `$cells` (that metadata) and `$model`.
 #' @references Maitra, Seal, Das and De (2026). \doi{10.1177/15578666261423965}
 #' @examples
@@ -143,11 +146,12 @@ RunNeuroMDAVIS.default <- function(object, assays = NULL, reductions = NULL, dim
   ))
 }
 
-# Only a reduction that carries a neuromdavis model may be replaced.
+# Only a reduction that this package wrote may be replaced.
 check_reduction_name <- function(object, name, inputs = NULL) {
   check_string(name, "reduction.name")
   available <- list_assays_and_reductions(object)
-  is_foreign <- name %in% available$reductions && (name %in% inputs || is.null(read_model(object, name)))
+  is_own <- function() make_element_key(name) %in% get_owned_element_keys(object) || !is.null(read_model(object, name))
+  is_foreign <- name %in% available$reductions && (name %in% inputs || !is_own())
   if (is_foreign || inherits(object, "Seurat") && name %in% c(available$assays, names(get_cell_metadata(object)))) {
     abort_with_class("argument", "The object already has ", format_names(name),
                      ", which would be lost. Choose another `reduction.name`.")
@@ -182,6 +186,7 @@ store_cell_embedding <- function(object, cell_embedding, input, model, name, exe
     columns[[paste0(prefix, ".weight")]] <- cell_embedding$weights[, m]
     columns[[paste0(prefix, ".error")]] <- replace(cell_embedding$errors[, m], is.na(cell_embedding$errors[, m]), NA)
   }
+  object <- remove_outputs(object, name, kept = names(input$modalities))
   columns <- make_unique_column_names(object, lapply(columns, `[`, input$rows), execution_options)
   store_embedding(object, list(embedding = embedding, model = model, columns = columns), name)
 }

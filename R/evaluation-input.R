@@ -66,10 +66,10 @@ check_scored_cell_count <- function(cells) {
 }
 
 read_classes <- function(object, column, embeddings, name) {
-  if (is.null(column)) return(NULL)
-  values <- read_column(object, column, embeddings$count, name)
+  if (!length(column)) return(NULL)
+  values <- read_group_labels(object, column, embeddings$count, name)
   known <- list(count = embeddings$count, cells = embeddings$cells[!is.na(values[embeddings$cells])])
-  read_groups(object, values, known, name)[match(seq_len(embeddings$count), known$cells)]
+  read_groups(object, list(values), known, name)[match(seq_len(embeddings$count), known$cells)]
 }
 
 get_default_space <- function(object, models) {

@@ -21,23 +21,32 @@ ANTIBODY_ALIASES <- c(
   INTEGRINBETA7 = "INTEGRINB7"
 )
 
-# Frequent clones, which names such as "CD4_RPA.T4" carry without any other marker.
-ANTIBODY_CLONES <- c("UCHT1", "OKT3", "SK7", "HIT3A", "SK3", "RPAT4", "OKT4", "SK1", "RPAT8", "HIT8A", "M5E2", "63D3",
-                     "HCD14", "3G8", "B73.1", "HIB19", "SJ25C1", "2H7", "BC96", "HI30", "2D1", "HI100", "UCHL1", "L243")
+# Names whose trailing ".1" or ".2" is an allele or a gene segment, not a number that a tool added.
+ALLELE_PATTERN <- "^(CD45|CD90|THY1|NK1|LY5)\\.[12]$|^(TCR|V[ABGD]).*[0-9]\\.[0-9]$"
 
-# Names whose trailing ".1" or ".2" is an allele, not a number that a tool added.
-ALLELE_PATTERN <- "^(CD45|CD90|THY1|NK1|LY5)\\.[12]$"
+# A clone mixes letters and digits, as "HIT2" does. Chains, splice variants and phosphosites do too, and are no clones.
+CLONE_PATTERN <- "^(?!(CD|V|P[STY])[0-9]|TCR)(?=.*[A-Z])(?=.*[0-9]).{3,}$"
 
-# Returns three keys for each name, from the most specific to the least:
+SPECIES_PREFIXES <- c(HU = "human", HUMAN = "human", MS = "mouse", MOUSE = "mouse", RT = "rat", RAT = "rat")
+
+# Returns the keys of each name:
 #   spelling  the name without decoration, punctuation or letter case
 #   clone     the clone or replicate number, or ""
 #   target    the protein, under its CD name where it has one
+#   species   the one species that a prefix names, or ""
 parse_antibodies <- function(names) {
   replace_all <- function(x, pattern, replacement = "") gsub(pattern, replacement, x, perl = TRUE)
   text <- chartr("\u03b1\u03b2\u03b3\u03b4\u03b5", "ABGDE", convert_to_upper_case(make_feature_key(names)))
   # BD AbSeq: "CD4:SK3|CD4|AHS0032|pAbO".
   text <- replace_all(text, "[-.][^-.]+[-.]A[HM][SM][0-9]{4}[-.]PABO$")
-  text <- replace_all(text, "^((ADT|PROT|PROTEIN|AB|CITE|ANTI|HUMAN|MOUSE|RAT|(HU|MS|RT)+|[ABCD][0-9]{4})[-./: ]+)+")
+  stem <- replace_all(text, "^((ADT|PROT|PROTEIN|AB|CITE|ANTI|HUMAN|MOUSE|RAT|(HU|MS|RT)+|[ABCD][0-9]{4})[-./: ]+)+")
+  species <- vapply(strsplit(substring(text, 1, nchar(text) - nchar(stem)), "[-./: ]+"), function(prefixes) {
+    named <- unique(SPECIES_PREFIXES[intersect(prefixes, names(SPECIES_PREFIXES))])
+    if (length(named) == 1) named else ""
+  }, "")
+  # BioLegend's panels write dots within a name, so what follows an underscore is the clone: "Hu.HLA.DR_L243".
+  is_biolegend <- grepl("^(HU|MS|RT)+\\.[^-]+-", text) & !grepl("TCR", text, fixed = TRUE)
+  text <- stem
   suffix <- "TOTAL.?SEQ(.?[ABCD])?|ABSEQ|PABO|ADT|PROT|PROTEIN|ANTIBODY|CITE|\\(AB\\)|[ACGT]{8,}|[ABCD][0-9]{4}"
   text <- replace_all(text, paste0("([-.: ]+(", suffix, "))+(?=(\\.[0-9])?$)"))
   # "CD3.1" and "CD31" differ, so a separator between digits is kept.
@@ -46,25 +55,28 @@ parse_antibodies <- function(names) {
   resolve_alias <- function(key) ifelse(key %in% names(ANTIBODY_ALIASES), ANTIBODY_ALIASES[key], key)
   spelling <- make_key(text)
 
-  is_numbered <- grepl("\\.[0-9]$|^CD[0-9]+[A-Z]*-[0-9]$", text) & !spelling %in% names(ANTIBODY_ALIASES) &
-    !grepl(ALLELE_PATTERN, spelling) & !grepl("^(TCR|SIGLEC|GALECTIN|NOTCH|TIM).*[2-9]$", spelling)
+  is_biolegend <- is_biolegend & grepl("-.{2}", text) & !spelling %in% names(ANTIBODY_ALIASES)
+  is_numbered <- grepl("\\.[0-9]$|^CD[0-9]+[A-Z]*-[0-9]$", text) & !is_biolegend &
+    !spelling %in% names(ANTIBODY_ALIASES) & !grepl(ALLELE_PATTERN, spelling) &
+    !grepl("^(TCR|SIGLEC|GALECTIN|NOTCH|TIM).*[2-9]$", spelling)
   clone <- ifelse(is_numbered, substring(text, nchar(text)), "")
   text[is_numbered] <- substring(text[is_numbered], 1, nchar(text[is_numbered]) - 2)
   target <- resolve_alias(make_key(text))
 
   # A second part is a synonym ("CD197-CCR7", "PD-1 (CD279)") or a clone ("CD4:SK3").
-  separator <- ifelse(grepl("[:(]", text), "[:(]", "[-. /]")
+  separator <- ifelse(grepl("[:(]", text), "[:(]", ifelse(is_biolegend, "-", "[-. /]"))
   position <- unlist(Map(regexpr, separator, text), use.names = FALSE)
   first <- resolve_alias(make_key(substring(text, 1, position - 1)))
   second <- make_key(substring(text, position + 1))
   is_synonym <- position > 0 & first == resolve_alias(second)
-  is_clone <- position > 0 & !is_synonym & (grepl(":", text, fixed = TRUE) | second %in% ANTIBODY_CLONES)
+  has_clone_suffix <- is_biolegend | startsWith(first, "CD") & grepl(CLONE_PATTERN, second, perl = TRUE)
+  is_clone <- position > 0 & !is_synonym & (grepl(":", text, fixed = TRUE) | has_clone_suffix)
   target[is_synonym | is_clone] <- first[is_synonym | is_clone]
   clone[is_clone] <- second[is_clone]
   # Names in other scripts have no key but themselves.
   has_no_key <- !nzchar(target) | grepl("[^ -~]", text, perl = TRUE)
   spelling[has_no_key] <- target[has_no_key] <- make_feature_key(names[has_no_key])
-  list(spelling = spelling, clone = clone, target = unname(target))
+  list(spelling = spelling, clone = clone, target = unname(target), species = species)
 }
 
 looks_like_antibody <- function(names) {

@@ -31,12 +31,14 @@ make_column_reader <- function(matrix) {
 }
 
 convert_to_sparse <- function(matrix) {
+  if (is(matrix, "IterableMatrix")) return(as(matrix, "dgCMatrix"))
   # Coerced directly, a sparse DelayedArray passes through dense blocks, which is many times slower.
-  if (is(matrix, "DelayedArray") && DelayedArray::is_sparse(matrix)) {
-    matrix <- DelayedArray::read_block(matrix, DelayedArray::RegularArrayGrid(dim(matrix))[[1L]], as.sparse = TRUE)
-    if (DelayedArray::type(matrix) == "logical") return(as(as(matrix, "lgCMatrix"), "dMatrix"))
+  if (is(matrix, "DelayedArray")) {
+    if (!length(matrix)) return(new_block(NULL, NULL, integer(ncol(matrix)), nrow(matrix)))
+    grid <- DelayedArray::colAutoGrid(matrix, ncol = ncol(matrix))
+    matrix <- DelayedArray::blockApply(matrix, identity, grid = grid, as.sparse = NA, BPPARAM = NULL)[[1]]
   }
-  as(matrix, "dgCMatrix")
+  as(as(as(matrix, "CsparseMatrix"), "generalMatrix"), "dMatrix")
 }
 
 # Calls `visit(block, columns)` along a matrix of this `shape`, with blocks of about `entry_count` stored values.
@@ -69,4 +71,18 @@ read_layer_block <- function(layer, columns, name) {
   block <- layer$read(columns)
   if (is.character(block)) abort_with_class("input", block)
   block
+}
+
+# The columns of `cells` in the first of a layer's `parts` that has any, as a sparse matrix with names.
+read_cell_sample <- function(parts, cells, name) {
+  for (part in parts) {
+    columns <- which(colnames(part) %in% cells)
+    if (!length(columns)) next
+    if (is_disk_backed(part)) return(with_read_errors(name, convert_to_sparse(part[, columns, drop = FALSE])))
+    # Matrix does not check the indices that it reads.
+    part <- convert_to_core_matrix(part, name)
+    if (isS4(part) && !isTRUE(methods::validObject(part, test = TRUE))) abort_invalid_sparse_matrix(name)
+    return(convert_to_sparse(part[, columns, drop = FALSE]))
+  }
+  new_block(NULL, NULL, integer(), 0)
 }

@@ -1,8 +1,7 @@
 # Pairs the cells of modalities by name, and reads per-cell values.
 
-align_cells <- function(modalities, all_cell_names) {
-  check_orientation(modalities)
-  locations <- locate_cells(modalities, all_cell_names)
+# `locations` are those of locate_cells().
+align_cells <- function(modalities, all_cell_names, locations = locate_cells(modalities, all_cell_names)) {
   count <- length(locations[[1]]$layer)
   is_covered <- Reduce(`|`, lapply(locations, function(location) !is.na(location$layer)))
   cells <- if (is.null(all_cell_names)) seq_len(count) else order_names(all_cell_names)
@@ -19,36 +18,37 @@ has_modality <- function(modality) !is.na(modality$layer_of_cell)
 
 has_any_modality <- function(modalities) Reduce(`|`, lapply(modalities, has_modality))
 
-# Matrices that share their row names but few column names have their cells in the rows.
+# Matrices that share their row names but not their columns have their cells in the rows. So has one whose rows are
+# named like barcodes, unless its columns are another's cells: lineage barcodes are features.
 check_orientation <- function(modalities) {
-  assays <- Filter(function(modality) !identical(modality$source, "reduction"), modalities)
-  if (length(assays) < 2) return(invisible())
-  compute_overlap <- function(x, y) sum(x %in% y) / max(min(length(x), length(y)), 1)
-  get_cells <- function(modality) collect_layer_field(modality$layers, "cells")
-  first <- assays[[1]]
-  for (other in assays[-1]) {
-    has_same_rows <- length(first$features) == length(other$features) &&
-      first$features[1] != make_positional_names(1) &&
-      compute_overlap(first$features, other$features) > 0.9
-    cells <- if (has_same_rows) lapply(list(first, other), get_cells)
-    if (is.null(cells[[1]]) || is.null(cells[[2]])) next
-    has_antibody_columns <- mean(looks_like_antibody(select_evenly(cells[[which.min(lengths(cells))]], 100))) > 0.5
-    if (compute_overlap(cells[[1]], cells[[2]]) < 0.5 || isTRUE(has_antibody_columns)) {
-      abort_with_class("input", format_names(first$name), " and ", format_names(other$name),
-                       " have the same row names ",
-                       "but different column names.", TRANSPOSED_HINT, " If they are samples, join them with cbind().")
+  cells <- lapply(modalities, function(modality) collect_layer_field(modality$layers, "cells"))
+  compute_overlap <- function(x, y) sum(x %in% y) / max(length(x), length(y), 1)
+  is_barcode <- function(names) grepl("^[ACGT]{14,}([-_.][0-9]+)*$", select_evenly(names, 20))
+  for (i in which(vapply(modalities, function(modality) isTRUE(modality$is_kind_inferred), NA))) {
+    features <- modalities[[i]]$features
+    if (any(vapply(cells[-i], compute_overlap, 0, cells[[i]]) > 0.5)) next
+    has_same_rows <- vapply(modalities[-i], function(other) compute_overlap(features, other$features) > 0.9, NA) &
+      features[1] != make_positional_names(1) & !is.null(cells[[i]])
+    has_barcode_rows <- length(features) >= 50 && mean(is_barcode(features)) > 0.9 && !any(is_barcode(cells[[i]]))
+    if (any(has_same_rows)) {
+      abort_with_class("input", format_names(names(modalities)[i]), " and ", format_names(names(which(has_same_rows))),
+                       " have the same row names but different column names.", TRANSPOSED_HINT,
+                       " If they are samples, join them with cbind(). If they are modalities, give their `kinds`.")
+    }
+    if (has_barcode_rows) {
+      abort_with_class("input", "The rows of ", format_names(names(modalities)[i]), " are named like cell barcodes.",
+                       TRANSPOSED_HINT, " If they are features, give the assay's kind in `kinds`.")
     }
   }
 }
 
 # For each modality, the layer and column of each of the object's cells.
 locate_cells <- function(modalities, all_cell_names) {
-  widths <- lapply(modalities, function(modality) vapply(modality$layers, function(layer) ncol(layer$matrix), 0L))
-  names <- lapply(modalities, function(modality) collect_layer_field(modality$layers, "cells"))
-  is_unnamed <- lengths(names) != vapply(widths, sum, 0)
-  if (any(is_unnamed) || is.null(all_cell_names)) check_positional_pairing(modalities, is_unnamed)
+  check_cell_pairing(modalities, all_cell_names)
   has_duplicates <- anyDuplicated(all_cell_names)
-  Map(function(modality, widths, names) {
+  lapply(modalities, function(modality) {
+    widths <- vapply(modality$layers, function(layer) ncol(layer$matrix), 0L)
+    names <- collect_layer_field(modality$layers, "cells")
     if (has_duplicates || !identical(names, all_cell_names) && anyDuplicated(names)) {
       repeated <- unique(c(names[duplicated(names)], all_cell_names[duplicated(all_cell_names)]))
       abort_with_class("input", "Cell names occur twice in ", format_names(modality$name), ": ", format_names(repeated),
@@ -57,10 +57,14 @@ locate_cells <- function(modalities, all_cell_names) {
     is_positional <- is.null(names) || is.null(all_cell_names)
     index <- if (is_positional) seq_len(sum(widths)) else match_names(all_cell_names, names)
     list(layer = rep(seq_along(widths), widths)[index], column = sequence(widths)[index])
-  }, modalities, widths, names)
+  })
 }
 
-check_positional_pairing <- function(modalities, is_unnamed) {
+# Matrices are paired by position only if none has cell names.
+check_cell_pairing <- function(modalities, all_cell_names) {
+  has_no_names <- function(layer) length(layer$cells) < ncol(layer$matrix)
+  is_unnamed <- vapply(modalities, function(modality) any(vapply(modality$layers, has_no_names, NA)), NA)
+  if (!any(is_unnamed) && !is.null(all_cell_names)) return(invisible())
   dims <- vapply(modalities, function(modality) dim(modality$layers[[1]]$matrix), integer(2))
   if (any(is_unnamed) && !all(is_unnamed)) {
     abort_with_class("input", "The cells of ", format_names(names(modalities)[is_unnamed]),
@@ -104,7 +108,6 @@ merge_empty_cells <- function(input, execution_options) {
   kept <- which(replace(!is_empty, representative, TRUE))
   input$rows <- match(replace(input$rows, is_empty[input$rows], representative), kept)
   input$cells <- input$cells[kept]
-  input$batch <- if (!is.null(input$batch)) droplevels(input$batch[kept])
   input$modalities <- lapply(subset_cells(input$modalities, kept, list()), function(modality) {
     replace(modality, "mean_nonzero_count", compute_mean_nonzero_count(modality))
   })
@@ -145,10 +148,22 @@ read_column <- function(object, column, count, name) {
   unname(column)
 }
 
-# A factor in training order, with its levels in name order, or NULL.
-read_groups <- function(object, column, input, name) {
-  if (is.null(column)) return(NULL)
-  groups <- as.character(read_column(object, column, input$count, name))[input$cells]
+# Each cell's combination of `columns` as text, in the object's order, or NA if any of its values is.
+read_group_labels <- function(object, columns, count, name) {
+  values <- lapply(unname(list_design_columns(object, columns, name)), function(column) {
+    as.character(read_column(object, column, count, name))
+  })
+  if (length(values) < 2) return(values[[1]])
+  # Quotes keep the combinations ("a b", "c") and ("a", "b c") apart.
+  labels <- do.call(paste, lapply(values, encodeString, quote = "'"))
+  replace(labels, !do.call(stats::complete.cases, values), NA)
+}
+
+# The combinations of `columns` as a factor in training order, with its levels in name order, or NULL. `columns` has any
+# form that list_design_columns() takes.
+read_groups <- function(object, columns, input, name) {
+  if (!length(columns)) return(NULL)
+  groups <- read_group_labels(object, columns, input$count, name)[input$cells]
   if (anyNA(groups)) {
     abort_with_class("input", "`", name, "` is NA for ", format_count(sum(is.na(groups)), "cell"),
                      ". Fill it in, or remove them.")

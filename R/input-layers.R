@@ -18,6 +18,8 @@ select_layer <- function(assay, name, layer, kind, preference, read_layers, expe
     layers <- read_layers(assay$layers[[candidate]])
     source <- if (is_forced) {
       "data"
+    } else if (identical(layer, "counts") && !any(collect_layer_field(layers, "negative"))) {
+      "counts"
     } else if (candidate %in% NORMALIZED_LAYERS) {
       classify_data_layer(layers, function() read_layers(assay$layers[["counts"]]), name, expected)
     } else {
@@ -128,6 +130,10 @@ has_fractional_counts <- function(layers, name, kind, expected, is_fractional) {
   if (max(collect_layer_field(layers, "maxima")[is_fractional]) > MAX_LOG_VALUE) return(TRUE)
   scale <- infer_value_scale(layers, name)
   if (!is.null(scale)) return(is.na(scale$base))
+  # Shallow counts have no large value, but ambient correction and multimapping reads leave most near a whole number.
+  values <- unlist(read_fractional_cells(layers, name, 40))
+  is_nearly_whole <- mean(abs(values - pmax(round(values), 1)) < 0.25) > 0.75
+  if (is_nearly_whole && kind != "adt" && !identical(expected$source, "data")) return(TRUE)
   # A few shallow cells give no evidence against the model's decision.
   identical(expected$source, "counts") && kind != "adt" && (expected$fractional || length(is_fractional) < 20)
 }
@@ -171,5 +177,6 @@ check_extreme_cells <- function(layers, name) {
   abort_with_class("input", format_names(name), " holds values of magnitude up to ", signif(max(magnitudes), 4),
                    " in the cells ", format_names(collect_layer_field(layers, "cells")[extreme] %||% extreme),
                    ", where other cells reach about ", signif(max(magnitudes[-extreme]), 2),
-                   ". Remove those cells, or set the values to NA and mark them in `unmeasured`.")
+                   ". Remove those cells, or set the values to NA and mark them in `unmeasured`. If they are real, ",
+                   "pass `layer = \"data\"`.")
 }

@@ -20,10 +20,11 @@ build_feature_keys <- function(features, kind) {
   if (identical(kind, "adt")) {
     antibodies <- parse_antibodies(features)
     return(structure(c(keys, list(
+      `within its species` = paste(antibodies$species, antibodies$spelling),
       `ignoring suffixes and punctuation` = antibodies$spelling,
       `by alias` = paste(antibodies$target, antibodies$clone),
       `by target protein` = antibodies$target
-    )), clone = antibodies$clone))
+    )), clone = antibodies$clone, species = antibodies$species))
   }
   folded <- convert_to_upper_case(keys$name)
   is_ensembl <- startsWith(folded, "ENS")
@@ -77,10 +78,12 @@ match_features <- function(features, reference, kind, aliases = list(), referenc
 match_unique_keys <- function(keys, reference_keys, tier) {
   drop_duplicates <- function(x) replace(x, x %in% x[duplicated(x)], NA)
   index <- match(drop_duplicates(keys[[tier]]), drop_duplicates(reference_keys[[tier]]), incomparables = NA)
-  if (tier != "by target protein") return(index)
-  clone <- attr(keys, "clone")
-  reference_clone <- attr(reference_keys, "clone")[index]
-  replace(index, nzchar(clone) & nzchar(reference_clone) & clone != reference_clone, NA)
+  for (field in c("species", if (tier == "by target protein") "clone")) {
+    actual <- attr(keys, field)
+    expected <- attr(reference_keys, field)[index]
+    index[nzchar(actual) & nzchar(expected) & actual != expected] <- NA
+  }
+  index
 }
 
 report_matches <- function(name, features, reference, index, execution_options) {
@@ -110,9 +113,10 @@ find_equivalent_features <- function(modality, probe) {
     set <- match(key, key)
     is_member <- set %in% set[duplicated(set)]
     if (modality$kind == "adt") {
-      clone <- attr(keys, "clone")
-      tagged <- unique(data.frame(set, clone)[nzchar(clone), ])$set
-      is_member <- is_member & !set %in% c(tagged[duplicated(tagged)], set[detection_counts == 0])
+      for (tag in attributes(keys)[c("clone", "species")]) {
+        tagged <- unique(data.frame(set, tag)[nzchar(tag), ])$set
+        is_member <- is_member & !set %in% c(tagged[duplicated(tagged)], set[detection_counts == 0])
+      }
     }
     entries <- probe$read(which(is_member))
     entry_sets <- set[entries$feature]

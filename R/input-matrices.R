@@ -55,10 +55,6 @@ check_matrix_shape <- function(matrix, name) {
                      ". The limits are ", format_count(LIMITS$features), " features and ", format_count(LIMITS$cells),
                      " cells.")
   }
-  is_barcode <- function(names) grepl("^[ACGT]{14,}([-_.][0-9]+)*$", select_evenly(names, 20))
-  if (nrow(matrix) >= 50 && isTRUE(mean(is_barcode(rownames(matrix))) > 0.9) && !any(is_barcode(colnames(matrix)))) {
-    abort_with_class("input", "The rows of ", format_names(name), " are named like cell barcodes.", TRANSPOSED_HINT)
-  }
 }
 
 TRANSPOSED_HINT <- " The input is probably transposed: features must be rows and cells columns."
@@ -76,7 +72,7 @@ convert_to_core_matrix <- function(matrix, name) {
   }
   if (is.matrix(matrix)) matrix <- unclass(matrix)
   if (is(matrix, "Matrix") && !isTRUE(methods::validObject(matrix, test = TRUE))) abort_invalid_sparse_matrix(name)
-  as(as(as(matrix, "CsparseMatrix"), "generalMatrix"), "dMatrix")
+  convert_to_sparse(matrix)
 }
 
 # `feature_of_name` keeps the index of every name that a layer uses, also after features are renamed or joined.
@@ -103,24 +99,10 @@ new_modality <- function(name, layers, kind, feature.map = NULL, aliases = list(
   list(
     name = name, kind = kind, features = own_order[sorted], own_order = own_order, layers = layers,
     feature_of_name = feature_of_name, peaks = if (!is.null(peaks)) lapply(peaks, `[`, sorted),
-    keys = structure(lapply(keys, `[`, sorted), clone = attr(keys, "clone")[sorted]),
+    keys = structure(lapply(keys, `[`, sorted), clone = attr(keys, "clone")[sorted],
+                     species = attr(keys, "species")[sorted]),
     aliases = lapply(aliases, function(alias) unname(alias)[match(row_names[is_first][sorted], names(alias))])
   )
-}
-
-# Drops the rows of hashtags, guides and isotype controls, unless `kept_features` names them or there is nothing else.
-# A target keeps its isotype controls, which are predicted like any antibody.
-drop_control_rows <- function(matrices, name, kind, kept_features, is_target) {
-  features <- unique(unlist(lapply(matrices, rownames), use.names = FALSE))
-  controls <- classify_controls(features, kind)
-  is_control <- !is.na(controls) & !(is_target & controls == "isotype")
-  if (any(is_control) && length(kept_features)) {
-    is_control <- is_control & is.na(match_features(features, kept_features, kind))
-  }
-  if (!any(is_control) || all(is_control)) return(list(matrices = matrices))
-  dropped <- features[is_control]
-  matrices <- lapply(matrices, function(matrix) matrix[!rownames(matrix) %in% dropped, , drop = FALSE])
-  list(matrices = Filter(nrow, matrices), dropped = dropped)
 }
 
 # Sets the NA values under an `unmeasured` mask to zero. They are never read, but validation would reject them.
@@ -138,36 +120,4 @@ clear_masked_values <- function(matrix, mask, name) {
   is_masked <- mask[cbind(rows[position[, 1]], match(colnames(matrix), colnames(mask))[position[, 2]])] %in% TRUE
   if (is.matrix(matrix)) matrix[entries[is_masked]] <- 0 else matrix@x[entries[is_masked]] <- 0
   matrix
-}
-
-# Sets `chosen` from the `features` argument, or else from the object's variable features.
-choose_features <- function(modalities, features) {
-  assays <- names(Filter(function(modality) modality$source != "reduction", modalities))
-  is_shared <- !is.list(features)
-  requested <- expand_requested_features(features, assays)
-  # A name in a shared vector goes to the assays that spell it exactly, so the gene CD4 never selects an antibody.
-  exact_keys <- if (is_shared) unlist(lapply(modalities, function(x) names(x$feature_of_name)), use.names = FALSE)
-  matched <- character()
-  for (name in assays) {
-    modality <- modalities[[name]]
-    keys <- make_feature_key(requested[[name]])
-    index <- find_modality_features(modality, requested[[name]])
-    index[keys %in% exact_keys & !keys %in% names(modality$feature_of_name)] <- NA
-    if (!is_shared) {
-      check_known(requested[[name]][is.na(index)], modality$features, paste("feature of", format_names(name), "named"))
-    }
-    matched <- c(matched, requested[[name]][!is.na(index)])
-    if (all(is.na(index))) {
-      index <- modality$feature_of_name[names(modality$feature_of_name) %in% make_feature_key(modality$variable)]
-    }
-    if (length(index)) modalities[[name]]$chosen <- sort(unique(unname(index)))
-  }
-  unknown <- if (is_shared) setdiff(check_names(features, "features"), matched)
-  if (length(unknown)) abort_with_class("input", "No assay in use has the features ", format_names(unknown), ".")
-  modalities
-}
-
-expand_requested_features <- function(features, assays) {
-  lapply(expand_per_modality(if (is.list(features)) features else unname(features), assays, "features"), check_names,
-         "features")
 }

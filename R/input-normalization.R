@@ -74,31 +74,43 @@ convert_to_model_scale <- function(modality, metadata, execution_options) {
   log_message(execution_options, format_names(modality$name), ": converting from ", describe_value_scale(actual),
               " to the reference's ", describe_value_scale(expected), ".")
   transform_values(modality, replace(expected, "total", actual$total * factor), execution_options,
-                   function(x, totals) expm1(x * log(actual$base)) * factor)
+                   function(matrix, layer) expm1(matrix@x * log(actual$base)) * factor)
 }
 
 is_in_memory <- function(modality) !any(vapply(modality$layers, function(layer) is_disk_backed(layer$matrix), NA))
 
 normalize_like_model <- function(modality, metadata, execution_options) {
   scale <- metadata$scale
-  if (modality$source != "counts" || !is_in_memory(modality) || !has_constant_total(scale)) {
+  is_reproducible <- has_constant_total(scale) || !is.null(scale) && metadata$kind == "rna"
+  if (modality$source != "counts" || !is_in_memory(modality) || !is_reproducible) {
     description <- c(counts = "raw counts", data = "normalized values")
     abort_with_class("input", "The model read ", description[[metadata$source]], " for ", format_names(metadata$name),
                      ", but the query holds ", description[[modality$source]],
-                     ". Give the query the same kind of values.")
+                     ". Give the query the same kind of values, or say what it holds with `layer`.")
   }
   log_message(execution_options, format_names(modality$name), ": normalizing the counts like the reference, as ",
               describe_value_scale(scale), ".")
-  transform_values(modality, scale, execution_options, function(x, totals) x / totals * scale$total)
+  transform_values(modality, scale, execution_options, function(matrix, layer) {
+    factors <- if (has_constant_total(scale)) {
+      scale$total / layer$totals
+    } else if (scale$is_scaled || isTRUE(metadata$is_depth_corrected) || metadata$name == "SCT") {
+      # Size factors and SCT's corrected counts bring every cell to the reference's typical depth.
+      is_shared <- !is.na(layer$feature_of_row)
+      sum(metadata$linear_means[layer$feature_of_row[is_shared]]) / pmax(as.vector(is_shared %*% matrix), 1)
+    } else {
+      rep(1, ncol(matrix))
+    }
+    matrix@x * rep(factors, diff(matrix@p))
+  })
 }
 
 has_constant_total <- function(scale) !is.na(scale$total %||% NA)
 
-# Replaces each value with the logarithm of 1 + `compute_linear(values, their cells' totals)`.
+# Replaces each value with the logarithm of 1 + `compute_linear(matrix, layer)`.
 transform_values <- function(modality, scale, execution_options, compute_linear) {
   modality$layers <- lapply(modality$layers, function(layer) {
     matrix <- Matrix::drop0(convert_to_sparse(layer$matrix))
-    matrix@x <- log1p(compute_linear(matrix@x, rep(layer$totals, diff(matrix@p)))) / log(scale$base)
+    matrix@x <- log1p(compute_linear(matrix, layer)) / log(scale$base)
     statistics <- new_layer(matrix, modality$name, execution_options)
     statistics <- statistics[setdiff(names(statistics), c("features", "cells", "unmeasured"))]
     replace(layer, names(statistics), statistics)
@@ -164,5 +176,6 @@ describe_value_scale <- function(scale) {
 
 abort_different_scale <- function(modality, actual, expected) {
   abort_with_class("input", "The query's ", format_names(modality$name), " was normalized differently: it has ", actual,
-                   ", where the reference had ", expected, ". Normalize both in the same way, or fit on counts.")
+                   ", where the reference had ", expected, ". Normalize both in the same way, or fit on counts. ",
+                   "If they are on one scale, pass `layer = \"data\"`.")
 }

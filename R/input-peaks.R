@@ -28,6 +28,16 @@ looks_like_peaks <- function(features) {
   length(features) > 0 && mean((peaks$end >= peaks$start) %in% TRUE) > 0.9
 }
 
+# "atac", or NA for splice junctions. Alternative junctions share a start or an end, which called peaks do not.
+infer_interval_kind <- function(name, features) {
+  if (standardize_type(name) %in% "ATAC") return("atac")
+  peaks <- parse_peaks(utils::head(features, 5000))
+  positions <- compute_genome_positions(peaks, unique(peaks$chromosome))
+  are_junctions <- grepl("junc|splic|intron|(^|[^a-z])(sj|psi)($|[^a-z])", name, ignore.case = TRUE) ||
+    mean(duplicated(positions$start) != duplicated(positions$end)) > 0.2
+  if (are_junctions) NA_character_ else "atac"
+}
+
 compute_genome_positions <- function(peaks, chromosomes) {
   offset <- match(peaks$chromosome, chromosomes, incomparables = NA) * CHROMOSOME_STRIDE
   list(start = offset + peaks$start, end = offset + peaks$end)

@@ -23,14 +23,15 @@ find_informative_cells <- function(modality) {
   which(has_modality(modality) & (is_small | gather_cell_statistic(modality, "totals") > 0))
 }
 
-# Returns list(cells, detection_counts, read). `read(features)` gives the entries of those features, as read_entries().
-read_probe <- function(modality, execution_options) {
-  cells <- select_evenly(find_informative_cells(modality), PROBE_CELL_COUNT)
+# Returns list(cells, detection_counts, read, count) for a sample of `cells`. `read(features)` gives the entries of
+# those features, as read_entries(). `count(indices, groups)` gives features x groups detections in some probe cells.
+read_probe <- function(modality, execution_options, cells = find_informative_cells(modality)) {
+  cells <- select_evenly(cells, PROBE_CELL_COUNT)
   loaded <- load_cells(modality, cells)
+  count <- function(indices, groups) count_detections(loaded, indices, list(groups), execution_options)[[1]]
   counts <- numeric(length(modality$features))
-  one_group <- list(rep(1L, length(cells)))
-  if (length(cells)) counts[] <- count_detections(loaded, seq_along(cells), one_group, execution_options)[[1]]
-  list(cells = cells, detection_counts = counts, read = function(features = seq_along(counts)) {
+  if (length(cells)) counts[] <- count(seq_along(cells), rep(1L, length(cells)))
+  list(cells = cells, detection_counts = counts, count = count, read = function(features = seq_along(counts)) {
     read_entries(loaded, seq_along(cells), execution_options, features)
   })
 }
@@ -89,8 +90,9 @@ build_profile <- function(modality, probe) {
   }
   profile <- list(
     detection_rates = pmin(probe$detection_counts / pmax(measured_counts, 1), 1),
+    baseline_rates = if (modality$kind %in% c("rna", "atac")) as.vector(compute_baseline_rates(probe)),
     has_background = if (modality$kind == "adt") has_background(modality, probe, measured_counts),
-    scale = modality$scale,
+    scale = modality$scale, is_depth_corrected = modality$is_depth_corrected,
     linear_means = if (!is.null(modality$scale)) compute_linear_means(modality, probe),
     typical_maximum = if (modality$source == "data") compute_typical_maximum(modality),
     aliases = if (length(modality$aliases)) modality$aliases

@@ -16,139 +16,79 @@ build_modality_metadata <- function(modality, fitted) {
     if (!is.null(basis)) list(basis = basis))
 }
 
-# The entries of `metadata_by_modality` to read, named as the query names them. `assays` is the user's choice, with the
-# model's names as its names where they differ. The default is every modality that the query has, under any name.
-match_query_modalities <- function(object, metadata_by_modality, assays = NULL, feature.map = NULL) {
-  assays <- check_names(assays, "assays")
-  if (!length(assays)) {
-    assays <- find_query_assays(object, metadata_by_modality, feature.map)
-    # With no match, `read_query()` says what is missing.
-    assays <- if (all(is.na(assays))) names(assays)[1] else assays[!is.na(assays)]
-  }
-  model_names <- ifelse(nzchar(names(assays) %||% character(length(assays))), names(assays), assays)
-  unknown <- which(!model_names %in% names(metadata_by_modality))
-  if (length(unknown) && is.null(names(assays))) {
-    matched <- find_query_assays(object, metadata_by_modality[setdiff(names(metadata_by_modality), model_names)],
-                                 feature.map, assays[unknown])
-    is_matched <- assays %in% matched
-    model_names[is_matched] <- names(matched)[match(assays[is_matched], matched)]
-  }
-  if (anyDuplicated(model_names)) abort_invalid_argument("assays", "different modalities", assays)
-  check_known(model_names, names(metadata_by_modality), "modality in the model named")
-  stats::setNames(metadata_by_modality[model_names], assays)
-}
-
-# For each modality, the query's assay or reduction of that name, or else the assay of the same kind whose features
-# match best, or NA.
-find_query_assays <- function(object, metadata_by_modality, feature.map, candidates = NULL) {
-  available <- list_assays_and_reductions(object)
-  matched <- vapply(metadata_by_modality, find_by_name, "", object = object, available = available)
-  is_explicit <- !is.null(candidates)
-  candidates <- candidates %||% c(available$default, available$assays)
-  for (name in names(matched)[is.na(matched)]) {
-    metadata <- metadata_by_modality[[name]]
-    # Histone marks have similar peaks, so among several such modalities only a name can choose.
-    peak_names <- names(Filter(function(x) x$kind == "atac", metadata_by_modality))
-    free <- setdiff(intersect(candidates, available$assays), c(matched, setdiff(names(matched), "RNA")))
-    if (metadata$kind == "atac" && length(peak_names) > 1) free <- free[tolower(free) == tolower(name)]
-    if (!is_explicit) free <- free[!grepl("activity|score", free, ignore.case = TRUE)]
-    if (metadata$source == "reduction" || !length(free)) next
-    coverage <- vapply(free, score_query_assay, 0, object = object, metadata = metadata, feature.map = feature.map)
-    best <- order(-(tolower(free) == tolower(name)) * (coverage > 0), -round(coverage, 1))[1]
-    if (coverage[best] > 0) matched[name] <- free[best]
-  }
-  matched
-}
-
-find_by_name <- function(metadata, object, available) {
-  name <- metadata$name
-  if (metadata$source == "reduction") return(if (name %in% available$reductions) name else NA_character_)
-  if (!name %in% available$assays || is_prediction(object, name)) return(NA_character_)
-  # The main experiment of a SingleCellExperiment is called "RNA" by default, whatever it holds.
-  has_peaks <- looks_like_peaks(list_assay_features(read_assay(object, name)))
-  if (has_peaks && metadata$kind != "atac" && !looks_like_peaks(metadata$features)) NA_character_ else name
-}
-
-# The fraction of the model's explained variance that an assay's features carry, or 0 if it is another modality.
-score_query_assay <- function(name, object, metadata, feature.map) {
-  if (is_prediction(object, name)) return(0)
-  assay <- read_assay(object, name)
-  features <- list_assay_features(assay)
-  kind <- infer_assay_kind(assay, name)
-  is_other_kind <- !is.na(kind) && metadata$kind != "other" && kind != metadata$kind
-  if (!length(features) || is_other_kind || metadata$kind == "adt" && length(features) > MAX_PANEL_SIZE) return(0)
-  index <- match_features(apply_feature_map(features, feature.map), metadata$features, metadata$kind,
-                          lapply(assay$aliases, function(alias) unname(alias[features])), metadata$aliases)
-  coverage <- compute_coverage(metadata, index)
-  # A few genes share their names with antibodies.
-  if (coverage >= MIN_EXPLAINED_VARIANCE_FRACTION || mean(!is.na(index)) >= 0.5) coverage else 0
-}
-
 compute_coverage <- function(metadata, features) {
   if (all(metadata$used %in% features)) 1 else sum(metadata$signal[metadata$used %in% features])
 }
 
-# `metadata_by_modality` are the model's modalities to read, named as the query names them. A name that the query
-# lacks is matched by its features. Without `require_all`, one sufficiently covered modality is enough, and a modality
-# with fewer than 2 of the model's features is dropped.
-read_query <- function(object, metadata_by_modality, execution_options, feature.map = NULL, unmeasured = NULL,
-                       batch = NULL, require_all = TRUE) {
-  check_feature_map(feature.map)
-  query_names <- resolve_query_names(object, metadata_by_modality, feature.map)
-  is_reduction <- vapply(metadata_by_modality, function(metadata) metadata$source == "reduction", NA)
-  masks <- expand_per_modality(unmeasured, query_names[!is_reduction], "unmeasured")
-  modalities <- Map(function(metadata, name) {
-    if (name != metadata$name) {
-      log_message(execution_options, "Reading ", format_names(name), " as the model's ", format_names(metadata$name),
-                  ".")
-    }
-    if (metadata$source == "reduction") {
-      modality <- read_reduction_modality(object, name, metadata$dims, execution_options)
-      check_same_basis(modality, metadata)
-      return(modality)
-    }
-    read_assay_modality(object, name, execution_options, kind = metadata$kind, mask = masks[[name]],
-                        kept_features = metadata$features, feature.map = feature.map, expected = metadata)
-  }, metadata_by_modality, query_names)
-  input <- align_cells(modalities, get_cell_names(object))
-  input$batch <- read_groups(object, batch, input, "batch")
-  groupings <- list_sample_groupings(object, input)
-  input$modalities[!is_reduction] <- Map(function(modality, metadata, mask) {
-    match_to_model(modality, metadata, mask, groupings, input, execution_options)
-  }, input$modalities[!is_reduction], metadata_by_modality[!is_reduction], masks)
-  input$modalities <- check_coverage(input$modalities, metadata_by_modality, require_all, execution_options)
-  finish_input(input, execution_options)
+# A query with the arguments that say how to read it. Each of its assays is resolved when a model first needs it, and
+# kept for every other model that reads it in the same way.
+new_query <- function(object, execution_options, feature.map = NULL, unmeasured = NULL, batch = NULL, layer = NULL) {
+  is_one_batch <- isTRUE(batch)
+  list(object = object, execution_options = execution_options, feature.map = check_feature_map(feature.map),
+       unmeasured = unmeasured, layer = layer, is_one_batch = is_one_batch, cache = new.env(),
+       batch = if (!is_one_batch && !isFALSE(batch)) list_design_columns(object, batch, "batch"))
 }
 
-resolve_query_names <- function(object, metadata_by_modality, feature.map) {
-  names <- names(metadata_by_modality)
-  is_reduction <- vapply(metadata_by_modality, function(metadata) metadata$source == "reduction", NA)
-  available <- list_assays_and_reductions(object)
-  absent <- setdiff(names[is_reduction], available$reductions)
-  if (length(absent)) {
-    abort_with_class("input", "The model was fitted on the reduction ", format_names(absent), ", which the query ",
-                     "lacks. Project the query into that same space under that name, or fit the model on assays.")
+# Returns the result of read_modalities() with `batch`, a factor or NULL. `metadata_by_modality` are the model's
+# modalities to read, named as the query names them. A name that the query lacks is matched by its features. Without
+# `require_all`, one sufficiently covered modality is enough, and one with fewer than 2 of the model's features is
+# dropped.
+read_query <- function(query, metadata_by_modality, require_all = TRUE) {
+  object <- query$object
+  names <- resolve_query_names(object, metadata_by_modality, query$feature.map)
+  expand <- function(argument) {
+    is_named <- !is.null(names(query[[argument]]))
+    known <- if (is_named) unique(unlist(list_assays_and_reductions(object, names), use.names = FALSE)) else names
+    expand_per_modality(query[[argument]], known, argument)[names]
   }
-  # A name that is not the model's own is the user's choice, and must exist.
-  is_absent <- !is_reduction & !names %in% available$assays & names == vapply(metadata_by_modality, `[[`, "", "name")
-  if (any(is_absent)) {
-    matched <- find_query_assays(object, metadata_by_modality, feature.map)[is_absent]
-    names[is_absent] <- ifelse(is.na(matched), names[is_absent], matched)
+  resolved <- Map(get_query_modality, metadata_by_modality, names, expand("layer"), expand("unmeasured"), list(query))
+  modalities <- lapply(resolved, `[[`, "modality")
+  check_cell_pairing(modalities, get_cell_names(object))
+  input <- align_cells(modalities, get_cell_names(object), lapply(resolved, `[[`, "location"))
+  input$batch <- if (query$is_one_batch) {
+    factor(rep("query", length(input$cells)))
+  } else {
+    read_groups(object, query$batch, input, "batch")
   }
-  if (!all(is_reduction)) resolve_requested_modalities(object, names[!is_reduction], NULL)
-  names
+  input$modalities <- check_coverage(input$modalities, metadata_by_modality, require_all, query$execution_options)
+  finish_input(input, query$execution_options)
 }
 
-# Gives a query's modality the model's features, values and gaps.
-match_to_model <- function(modality, metadata, mask, groupings, input, execution_options) {
+# Returns list(modality, location), from the query's cache where possible. `location` is that of locate_cells().
+get_query_modality <- function(metadata, name, layer, mask, query) {
+  key <- list(name, metadata[intersect(c("kind", "source", "layer", "features", "dims", "scale"), names(metadata))])
+  for (entry in query$cache$entries) if (identical(entry$key, key)) return(entry)
+  options <- query$execution_options
+  if (name != metadata$name) {
+    log_message(options, "Reading ", format_names(name), " as the model's ", format_names(metadata$name), ".")
+  }
+  is_reduction <- metadata$source == "reduction"
+  modality <- if (is_reduction) {
+    read_reduction_modality(query$object, name, metadata$dims, options, metadata, is_declared = !is.null(layer))
+  } else {
+    read_assay_modality(read_typed_assay(query$object, name, metadata$kind), options, layer, mask, metadata$features,
+                        query$feature.map, expected = metadata)
+  }
+  input <- align_cells(stats::setNames(list(modality), name), get_cell_names(query$object))
+  modality <- input$modalities[[1]]
+  if (!is_reduction) modality <- match_to_model(modality, metadata, mask, !is.null(layer), query, input)
+  fields <- c(layer = "layer_of_cell", column = "column_of_cell")
+  location <- lapply(fields, function(field) modality[[field]][match(seq_len(input$count), input$cells)])
+  entry <- list(key = key, modality = modality[!names(modality) %in% fields], location = location)
+  assign("entries", c(query$cache$entries, list(entry)), query$cache)
+  entry
+}
+
+# Gives a query's modality the model's features, values and gaps. A layer that `is_declared` is on the model's scale.
+match_to_model <- function(modality, metadata, mask, is_declared, query, input) {
+  options <- query$execution_options
   check_positional_features(modality, metadata)
-  if (length(input$cells)) modality <- convert_to_model_scale(modality, metadata, execution_options)
   if (modality$kind != "atac" && any(vapply(modality$keys, anyDuplicated, 0L) > 0)) {
-    identifier <- find_equivalent_features(modality, read_probe(modality, execution_options))
-    if (anyDuplicated(identifier)) modality <- join_features(modality, identifier, execution_options)
+    identifier <- find_equivalent_features(modality, read_probe(modality, options))
+    if (anyDuplicated(identifier)) modality <- join_features(modality, identifier, options)
   }
   index <- match_features(modality$features, metadata$features, metadata$kind, modality$aliases, metadata$aliases)
-  report_matches(modality$name, modality$features, metadata$features, index, execution_options)
+  report_matches(modality$name, modality$features, metadata$features, index, options)
   modality$query_features <- modality$features
   modality$absent <- setdiff(seq_along(metadata$features), index)
   modality$layers <- lapply(modality$layers, function(layer) {
@@ -157,10 +97,11 @@ match_to_model <- function(modality, metadata, mask, groupings, input, execution
   modality$feature_of_name[] <- index[modality$feature_of_name]
   modality$features <- metadata$features
   modality$aliases <- NULL
-  probe <- read_probe(modality, execution_options)
-  gaps <- find_unmeasured_features(modality, mask, probe, groupings, input, execution_options, metadata)
-  modality <- mark_unmeasured(modality, gaps, execution_options)
-  if (metadata$source == "data" && length(probe$cells) && length(modality$absent) < length(metadata$features)) {
+  is_checked <- !(is_declared && modality$source == metadata$source) && length(input$cells) > 0
+  if (is_checked) modality <- convert_to_model_scale(modality, metadata, options)
+  probe <- read_probe(modality, options)
+  modality <- mark_unmeasured(modality, mask, probe, query$object, query$batch, input, options, metadata)
+  if (is_checked && metadata$source == "data" && length(probe$cells) && !all(is.na(index))) {
     check_same_scale(modality, metadata, probe, list_measured_features(modality))
   }
   modality

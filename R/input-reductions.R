@@ -3,7 +3,8 @@
 # An LSI component whose correlation with log depth is stronger than this is left out.
 MAX_DEPTH_CORRELATION <- 0.75
 
-read_reduction_modality <- function(object, name, dims, execution_options) {
+# `expected` is the model's metadata, if the object is a query. A reduction that `is_declared` is in the model's space.
+read_reduction_modality <- function(object, name, dims, execution_options, expected = NULL, is_declared = FALSE) {
   values <- read_reduction(object, name)
   dims <- if (is.null(dims)) {
     setdiff(seq_len(ncol(values)), find_depth_dimensions(object, name, values, execution_options))
@@ -18,6 +19,11 @@ read_reduction_modality <- function(object, name, dims, execution_options) {
   transposed <- `rownames<-`(t(values), sprintf("dimension %04d", dims))
   modality <- new_modality(name, list(new_layer(transposed, name, execution_options)), "reduction")
   basis <- describe_basis(values, read_loadings(object, name), dims)
+  if (is.null(expected)) {
+    basis$signatures <- fit_signatures(object, values)
+  } else if (!is_declared) {
+    check_same_basis(basis, object, name, values, expected)
+  }
   c(modality, list(source = "reduction", dims = dims, basis = basis))
 }
 
@@ -39,45 +45,4 @@ find_depth_dimensions <- function(object, name, values, execution_options) {
     return(dimensions)
   }
   integer()
-}
-
-# What identifies the basis of a reduction:
-#   loadings        the loadings, if the object keeps them, from the largest row down
-#   is_orthogonal   whether the columns are exactly uncorrelated or orthogonal, as in an SVD of these very cells
-#   moments         the second and third moments of the columns, which tell two such decompositions apart
-describe_basis <- function(values, loadings, dims) {
-  has_loadings <- !is.null(rownames(loadings)) && ncol(loadings) >= max(dims)
-  if (has_loadings) {
-    loadings <- unclass(loadings)[, dims, drop = FALSE]
-    rows <- order(-rowSums(loadings^2), rownames(loadings), method = "radix")
-    loadings <- loadings[rows, , drop = FALSE]
-    dimnames(loadings) <- list(make_feature_key(rownames(loadings)), NULL)
-  }
-  leading <- values[, seq_len(min(ncol(values), 10)), drop = FALSE]
-  is_diagonal <- function(x) isTRUE(max(abs(suppressWarnings(stats::cov2cor(x))[upper.tri(x)])) < 1e-3)
-  # Signac standardizes its LSI components, which leaves all but the first nearly uncorrelated only.
-  is_standardized <- function() isTRUE(all(abs(colMeans(leading)) < 1e-6 & abs(diag(stats::cov(leading)) - 1) < 1e-6))
-  list(loadings = if (has_loadings) loadings,
-       is_orthogonal = ncol(leading) > 2 && nrow(leading) > 2 &&
-         (is_diagonal(crossprod(leading)) || is_diagonal(stats::cov(leading)) || is_standardized()),
-       moments = unname(c(sqrt(colMeans(leading^2)), colMeans(leading^3))))
-}
-
-# A query's own PCA has the reference's name and size, but other axes.
-check_same_basis <- function(modality, metadata) {
-  expected <- metadata$basis
-  actual <- modality$basis
-  if (is.null(expected)) return(invisible())
-  is_same <- if (!is.null(expected$loadings) && !is.null(actual$loadings)) {
-    shared <- intersect(rownames(expected$loadings), rownames(actual$loadings))
-    length(shared) > 0 && isTRUE(all.equal(expected$loadings[shared, ], actual$loadings[shared, ], tolerance = 1e-3))
-  } else {
-    !expected$is_orthogonal || !actual$is_orthogonal ||
-      isTRUE(all.equal(expected$moments, actual$moments, tolerance = 1e-3))
-  }
-  if (!is_same) {
-    abort_with_class("input", "The query's reduction ", format_names(modality$name), " was computed on its own, so ",
-                     "its axes are not those of the reference's ", format_names(metadata$name), ". Project the query ",
-                     "onto the reference's loadings, or fit the model on `assays` instead of `reductions`.")
-  }
 }

@@ -1,62 +1,48 @@
 # Marks the features that a sample did not measure, so that they are never read as zero. A gap is a list of `features`
 # and of the `cells` that lack them, both as indices.
 
-# The ways in which cells may divide into samples: `batch`, `samples` and every categorical metadata column that this
-# package did not write. Each is a vector of group numbers in training order.
-list_sample_groupings <- function(object, input, samples = list()) {
-  columns <- get_cell_metadata(object)
-  is_candidate <- !names(columns) %in% get_owned_columns(object) & !grepl("^n(Count|Feature)_", names(columns))
-  columns <- lapply(columns[is_candidate], function(column) {
-    if (is(column, "Rle")) column <- as.vector(column)
-    if (!is.atomic(column) || !is.null(dim(column)) || length(column) != input$count) return(NULL)
-    sample <- select_evenly(column, PROBE_CELL_COUNT)
-    is_measurement <- is.numeric(column) && length(unique(sample)) > min(200, length(sample) / 20 + 1)
-    if (!is_measurement && length(unique(sample)) <= length(sample) / 2) column
-  })
-  samples <- lapply(Filter(Negate(is.null), samples), read_column, object = object, count = input$count,
-                    name = "group.by")
-  groupings <- lapply(c(Filter(Negate(is.null), unname(columns)), samples), function(x) unclass(x)[input$cells])
-  lapply(c(groupings, if (!is.null(input$batch)) list(as.integer(input$batch))), number_groups)
-}
-
-# Numbers the distinct values in order of their first occurrence.
-number_groups <- function(values) match(values, unique(values))
-
+# Marks what `mask` declares, or else what the search finds. `samples` are the columns that the call names, and
 # `expected` is the model's metadata, if the modality is a query's and already has the model's features.
-find_unmeasured_features <- function(modality, mask, probe, groupings, input, execution_options, expected = NULL) {
-  if (!is.null(mask)) return(find_masked_features(modality, mask, input))
+mark_unmeasured <- function(modality, mask, probe, object, samples, input, execution_options, expected = NULL) {
+  if (!is.null(mask)) return(apply_gaps(modality, find_masked_features(modality, mask, input), execution_options))
   cells <- find_informative_cells(modality)
-  gaps <- find_absent_features(modality, probe)
-  if (modality$kind == "other" || !length(cells)) return(gaps)
-  select_cells <- function(groups) number_groups(groups[cells])
-  if (length(cells) < length(modality$layer_of_cell)) groupings <- lapply(groupings, select_cells)
-  own_groupings <- c(if (length(modality$layers) > 1) list(modality$layer_of_cell),
-                     if (modality$kind == "adt") infer_panel_groupings(modality, probe, execution_options))
-  groupings <- c(groupings, lapply(own_groupings, select_cells))
-  groupings <- Filter(function(groups) max(groups) > 1 && max(groups) <= LIMITS$batches, unique(groupings))
+  # Without counts to judge by, a row that a layer lacks is unmeasured. A peak that was not called is not a zero either.
+  gaps <- if (modality$kind != "rna") list_absent_features(modality)
+  if (modality$kind == "other" || !length(cells)) return(apply_gaps(modality, gaps, execution_options))
+  groupings <- c(lapply(samples, function(x) read_group_labels(object, list(x), input$count, "batch")[input$cells]),
+                 list(modality$layer_of_cell))
+  if (modality$kind == "adt") {
+    groupings <- c(groupings, lapply(list_categorical_columns(object, input$count), `[`, input$cells),
+                   infer_panel_groupings(modality, probe, execution_options))
+  }
+  groupings <- unique(lapply(unname(groupings), function(groups) match(groups[cells], unique(groups[cells]))))
+  groupings <- Filter(function(groups) max(groups) > 1 && max(groups) <= LIMITS$batches, groupings)
   if (!is.null(expected$detection_rates)) groupings <- c(list(rep(1L, length(cells))), groupings)
   find_gaps <- if (modality$kind == "adt") find_unstained_antibodies else find_padded_features
-  c(gaps, find_gaps(modality, cells, groupings, probe, execution_options, expected))
+  if (length(groupings)) gaps <- c(gaps, find_gaps(modality, cells, groupings, probe, execution_options, expected))
+  apply_gaps(modality, gaps, execution_options)
 }
 
-# Features that a layer has no rows for. Seurat's `min.cells` filter removes only rows that are zero in nearly every
-# cell, so the zeros of a layer that lacks no common gene or peak are real.
-find_absent_features <- function(modality, probe) {
+# The metadata columns that may identify samples with different antibody panels.
+list_categorical_columns <- function(object, cell_count) {
+  columns <- get_cell_metadata(object)
+  is_derived <- names(columns) %in% get_owned_columns(object) | grepl("^n(Count|Feature)_", names(columns))
+  Filter(Negate(is.null), lapply(columns[!is_derived], function(column) {
+    if (is(column, "Rle")) column <- as.vector(column)
+    if (!is.atomic(column) || !is.null(dim(column)) || length(column) != cell_count) return(NULL)
+    sample <- select_evenly(column, PROBE_CELL_COUNT)
+    max_count <- if (is.numeric(column)) min(200, length(sample) / 20 + 1) else length(sample) / 2
+    if (length(unique(sample)) <= max_count) unclass(column)
+  }))
+}
+
+# A gap for each layer, of the features that it has no rows for.
+list_absent_features <- function(modality) {
   if (length(modality$layers) < 2) return(list())
-  feature_count <- length(modality$features)
-  is_present <- vapply(modality$layers, function(layer) {
-    replace(logical(feature_count), c(stats::na.omit(layer$feature_of_row), layer$unmeasured), TRUE)
-  }, logical(feature_count))
-  is_present <- matrix(is_present, feature_count)
-  probe_sizes <- tabulate(modality$layer_of_cell[probe$cells], ncol(is_present))
-  rates <- probe$detection_counts / pmax(drop(is_present %*% probe_sizes), 1)
-  lapply(which(colSums(is_present) < feature_count), function(layer) {
-    cells <- which(modality$layer_of_cell == layer)
-    is_absent <- !is_present[, layer]
-    is_common <- rates * length(cells) >= MIN_EXPECTED_DETECTIONS
-    is_filtered <- modality$kind %in% c("rna", "atac") && isTRUE(mean(is_absent[is_common]) < MIN_PADDED_FRACTION)
-    list(features = which(is_absent & (is_common | !is_filtered)), cells = cells)
-  })
+  Map(function(layer, index) {
+    list(features = setdiff(seq_along(modality$features), c(layer$feature_of_row, layer$unmeasured)),
+         cells = which(modality$layer_of_cell == index))
+  }, modality$layers, seq_along(modality$layers))
 }
 
 check_mask <- function(mask) {
@@ -88,7 +74,7 @@ find_masked_features <- function(modality, mask, input) {
 }
 
 # Splits a modality's layers by the set of features that their cells lack.
-mark_unmeasured <- function(modality, gaps, execution_options) {
+apply_gaps <- function(modality, gaps, execution_options) {
   gaps <- Filter(function(gap) length(gap$features) && length(gap$cells), gaps)
   if (!length(gaps)) return(modality)
   features <- sort(unique(collect_layer_field(gaps, "features")))

@@ -38,6 +38,13 @@ find_model_rows <- function(object, model, reduction_name) {
   if (length(rows) < length(cell_names)) rows[match(cell_names, rownames(coordinates))] else rows
 }
 
+# The same for an `object` whose reduction is in `embedded`, which may be a separate fit.
+find_cell_rows <- function(object, model, reduction_name, embedded) {
+  rows <- find_model_rows(embedded, model, reduction_name)
+  cell_names <- get_cell_names(object)
+  if (is.null(cell_names)) rows else rows[match_names(cell_names, get_cell_names(embedded))]
+}
+
 # A data frame's columns take its row names, if it has any, so that they are matched to cells by name.
 check_label_list <- function(labels) {
   has_row_names <- isS4(labels) || is.data.frame(labels) && .row_names_info(labels) > 0
@@ -69,11 +76,7 @@ read_reference_labels <- function(object, labels, model, reduction_name, embedde
     abort_with_class("argument", "A model holds no labels. To transfer `labels`, pass the reference object or a ",
                      "result of BuildReference() as `reference`.")
   }
-  rows <- find_model_rows(embedded, model, reduction_name)
-  cell_names <- get_cell_names(object)
-  if (!is.null(cell_names) && !identical(cell_names, get_cell_names(embedded))) {
-    rows <- rows[match(cell_names, get_cell_names(embedded))]
-  }
+  rows <- find_cell_rows(object, model, reduction_name, embedded)
   cell_of_row <- match(seq_len(max(rows, 0, na.rm = TRUE)), rows)
   columns <- list_label_columns(labels, names(get_cell_metadata(object)), length(rows))
   Map(function(column, name) {

@@ -39,8 +39,10 @@
 #' @param reference A result of [BuildReference()] or [RunNeuroMDAVIS()], or a [NeuroMDAVISModel()].
 #' @param assays The modalities to use. The default is all that the model and the query share. Where their names
 #'   differ, name the query's by the model's, as in `c(ADT = "protein")`.
-#' @param batch A metadata column of the query, or one value for each cell, or `TRUE` if the whole query is one new
-#'   batch. Each batch is aligned with the reference.
+#' @param batch Metadata columns of the query, or one value for each cell, or `TRUE` if the whole query is one new
+#'   batch. Each batch, or combination of several columns, is aligned with the reference.
+#' @param layer The query's layer to read: one name, or several named by assay. It declares that normalized values, or
+#'   a reduction, are on the reference's scale, so they are neither converted nor checked.
 #' @param labels The labels to transfer: metadata columns of the reference, one label for each of its cells, or a
 #'   data frame or named list of those. For a result of [BuildReference()], any of its columns; the default is all.
 #' @param reference.reduction The reference's reduction that carries the model.
@@ -60,7 +62,8 @@
 #' | `predicted.x.prob.<class>` | The probability of each class. What they lack of 1 is the probability of `NA` |
 #'
 #' A result of [BuildReference()] also adds the assay `predicted_<assay>` for each of its predictors. A list or
-#' MultiAssayExperiment gives a fit, with the columns in `$cells` and each prediction as in `$predicted_ADT`.
+#' MultiAssayExperiment gives a fit, with the columns in `$cells` and each prediction as in `$predicted_ADT`. A
+#' predictor that cannot read the query is skipped with a warning.
 #' @references Maitra, Seal, Das and De (2026), \doi{10.1177/15578666261423965}, for the projection against the
 #'   frozen decoder.
 #' @seealso [BuildReference()], [PlotProjection()]
@@ -80,7 +83,8 @@ ProjectNeuroMDAVIS <- function(object, ...) UseMethod("ProjectNeuroMDAVIS")
 ProjectNeuroMDAVIS.default <- function(object, reference, assays = NULL, batch = NULL, labels = NULL,
                                        reduction.name = "ref.neuromdavis", reference.reduction = "neuromdavis",
                                        feature.map = NULL, unmeasured = NULL, device = c("auto", "cpu", "cuda"),
-                                       threads = NULL, BPPARAM = NULL, verbose = TRUE, probabilities = TRUE, ...) {
+                                       threads = NULL, BPPARAM = NULL, verbose = TRUE, probabilities = TRUE,
+                                       layer = NULL, ...) {
   check_no_dots(...)
   execution_options <- new_execution_options(device, threads, verbose = verbose, BPPARAM = BPPARAM)
   check_flag(probabilities, "probabilities")
@@ -90,20 +94,14 @@ ProjectNeuroMDAVIS.default <- function(object, reference, assays = NULL, batch =
   model <- reference$model
   metadata_by_modality <- match_query_modalities(object, model$modalities, assays, feature.map)
   check_reduction_name(object, reduction.name, names(metadata_by_modality))
-  input <- read_query(object, metadata_by_modality, execution_options, feature.map, unmeasured,
-                      if (!isTRUE(batch) && !isFALSE(batch)) batch, require_all = FALSE)
-  if (isTRUE(batch)) input$batch <- factor(rep("query", length(input$cells)))
+  query <- new_query(object, execution_options, feature.map, unmeasured, batch, layer)
+  input <- read_query(query, metadata_by_modality, require_all = FALSE)
   metadata_by_modality <- metadata_by_modality[names(input$modalities)]
   query_names <- stats::setNames(names(metadata_by_modality), vapply(metadata_by_modality, `[[`, "", "name"))
 
   result <- map_cells(input, input$modalities[query_names[names(model$modalities)]], reference, probabilities,
                       execution_options)
-  predict_assay <- function(object, predictor, from) {
-    PredictModality(object, from = from, reference = predictor, feature.map = feature.map,
-                    unmeasured = unmeasured[intersect(names(unmeasured), from)], device = device, threads = threads,
-                    BPPARAM = BPPARAM, verbose = verbose, batch = if (!isFALSE(batch)) batch)
-  }
-  object <- add_predicted_assays(object, reference$predictors, query_names, predict_assay, execution_options)
+  for (predictor in reference$predictors) object <- add_predicted_assay(object, predictor, query, query_names)
   stored_model <- if (is_built) new_projection_marker(model) else model
   projected <- store_cell_embedding(object, result$cells, input, stored_model, reduction.name, execution_options,
                                     result$columns)
@@ -147,21 +145,30 @@ bind_chunks <- function(chunks) {
   do.call(if (is.matrix(chunks[[1]])) rbind else c, chunks)
 }
 
-# Applies each predictor whose inputs the query has. `query_names` are the query's modalities, named by the model's.
-add_predicted_assays <- function(object, predictors, query_names, predict_assay, execution_options) {
-  for (predictor in predictors) {
-    from <- names(predictor$modalities)
-    is_renamed <- from %in% names(query_names)
-    from[is_renamed] <- query_names[from[is_renamed]]
-    absent <- setdiff(from, c(query_names, unlist(list_assays_and_reductions(object, from))))
-    if (length(absent)) {
-      log_message(execution_options, format_names(predictor$to), " is not predicted: the query lacks ",
-                  format_names(absent), ".")
-    } else {
-      object <- predict_assay(object, predictor, from)
-    }
+# Applies a predictor if the query has its inputs. `query_names` are the query's modalities, named by the model's. A
+# predictor that fails must not cost the finished mapping.
+add_predicted_assay <- function(object, predictor, query, query_names) {
+  from <- names(predictor$modalities)
+  is_renamed <- from %in% names(query_names)
+  from[is_renamed] <- query_names[from[is_renamed]]
+  absent <- setdiff(from, c(query_names, unlist(list_assays_and_reductions(object, from))))
+  if (length(absent)) {
+    log_message(query$execution_options, format_names(predictor$to), " is not predicted: the query lacks ",
+                format_names(absent), ".")
+    return(object)
   }
-  object
+  arguments <- list(from = from, to = predictor$to, method = predictor$method,
+                    new.assay = paste0("predicted_", predictor$to), seed.use = as.double(query$execution_options$seed))
+  query$execution_options$low_rank <- supports_low_rank(object)
+  tryCatch({
+    check_new_assay(object, arguments$new.assay, from)
+    prediction <- predict_query(check_model(predictor, MODALITY_MODEL_CLASS), query, from)
+    store_prediction_assays(object, prediction, arguments, query$execution_options)
+  }, neuromdavis_error = function(error) {
+    warning(warningCondition(paste0(format_names(predictor$to), " is not predicted. ", conditionMessage(error)),
+                             class = "neuromdavis_input_warning"))
+    object
+  })
 }
 
 # What a query's reduction carries instead of a built reference's model. It marks the reduction as replaceable.

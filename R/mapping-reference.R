@@ -20,6 +20,8 @@ REFERENCE_CLASS <- "neuromdavis_reference"
 #' values. The file holds feature names and the names of the batches. It holds no counts, no cell names and no other
 #' metadata column. A projected query holds only its own results, and no copy of the reference.
 #'
+#' To leave cells out of a reference, remove them before [RunNeuroMDAVIS()]. A subset made afterwards is an error.
+#'
 #' @param object For `BuildReference()`, a Seurat object or SingleCellExperiment after [RunNeuroMDAVIS()], or a list or
 #'   MultiAssayExperiment. A fit also serves, but holds no assays for `predict`. For `summary()`, a reference.
 #' @param labels The labels to store: metadata columns, one label for each cell, or a data frame or named list of those.
@@ -66,7 +68,9 @@ BuildReference.default <- function(object, labels = NULL, predict = NULL, from =
   }
   model <- NeuroMDAVISModel(fit %||% object, reduction)
   labels <- read_reference_labels(object, labels, model, reduction, fit %||% object)
+  labels <- lapply(labels, function(values) if (is.factor(values)) droplevels(values) else values)
   rows <- seq_len(nrow(get_reference_coordinates(model)))
+  check_no_removed_cells(object, model, length(rows), reduction, fit %||% object)
   from <- from %||% utils::head(setdiff(names(model$modalities), predict), 1)
   if (length(predict) && !length(from)) {
     abort_invalid_argument("from", paste("given, because `predict` names every modality:", format_names(predict)))
@@ -77,6 +81,18 @@ BuildReference.default <- function(object, labels = NULL, predict = NULL, from =
   })
   structure(list(model = model, cell_count = length(rows), labels = list2DF(lapply(labels, `[`, rows), length(rows)),
                  predictors = predictors), class = REFERENCE_CLASS)
+}
+
+# A model keeps its cells' components and its batches' names, so a subset's reference would disclose the removed cells.
+check_no_removed_cells <- function(object, model, row_count, reduction_name, embedded) {
+  if (inherits(object, c("neuromdavis_model", REFERENCE_CLASS))) return(invisible())
+  rows <- find_cell_rows(object, model, reduction_name, embedded)
+  removed_count <- max(sum(!seq_len(row_count) %in% rows), model$cells - length(rows))
+  if (removed_count > 0) {
+    abort_with_class("input", "`object` is a subset: ", format_count(removed_count), " of the model's ",
+                     format_count(model$cells, "cell"), " were removed, and a reference would still hold them. Call ",
+                     "RunNeuroMDAVIS() on the subset first.")
+  }
 }
 
 check_reference <- function(reference) {

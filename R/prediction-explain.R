@@ -40,7 +40,7 @@
 #' @export
 ExplainPrediction <- function(model, features = NULL, object = NULL, group.by = NULL, top = NULL, from = NULL,
                               feature.map = NULL, unmeasured = NULL, device = c("auto", "cpu", "cuda"),
-                              threads = NULL, seed.use = 42, verbose = TRUE) {
+                              threads = NULL, seed.use = 42, verbose = TRUE, layer = NULL) {
   execution_options <- new_execution_options(device, threads, seed.use, verbose)
   model <- check_model(model, MODALITY_MODEL_CLASS)
   requested <- find_features(features %||% model$features, model$features, model$to)
@@ -51,7 +51,8 @@ ExplainPrediction <- function(model, features = NULL, object = NULL, group.by = 
   input <- groups <- NULL
   if (!is.null(object)) {
     object <- wrap_bare_matrix(object, model, from)
-    input <- read_model_inputs(model, object, from, feature.map, unmeasured, execution_options)
+    query <- new_query(object, execution_options, feature.map, unmeasured, layer = layer)
+    input <- read_model_inputs(model, query, from)
     if (!length(input$cells)) abort_with_class("input", "`object` has no cells to explain.")
     groups <- split(seq_along(input$cells), read_groups(object, group.by, input, "group.by") %||% "all")
   }

@@ -65,7 +65,7 @@ train_model <- function(task, method, execution_options, calibrates = TRUE) {
 }
 
 # Reads the model's inputs from a query. An input that the query lacks is a modality that no cell has.
-read_model_inputs <- function(model, object, from, feature.map, unmeasured, execution_options) {
+read_model_inputs <- function(model, query, from) {
   model_names <- names(model$modalities)
   from <- check_names(from, "from")
   # Version 0.1.1 trained no models of subsets of the inputs.
@@ -73,13 +73,13 @@ read_model_inputs <- function(model, object, from, feature.map, unmeasured, exec
   if (length(from) == length(model_names) && !setequal(from, model_names)) {
     metadata <- stats::setNames(model$modalities, from)
   } else if (allows_subset) {
-    metadata <- match_query_modalities(object, model$modalities, from, feature.map)
+    metadata <- match_query_modalities(query$object, model$modalities, from, query$feature.map)
   } else if (!length(from) || setequal(from, model_names)) {
     metadata <- model$modalities
   } else {
     abort_invalid_argument("from", paste("one name for each of the model's inputs:", format_names(model_names)), from)
   }
-  input <- read_query(object, metadata, execution_options, feature.map, unmeasured)
+  input <- read_query(query, metadata)
   input$from <- names(metadata)
   names(input$modalities) <- vapply(metadata, `[[`, "", "name")
   input$absent <- setdiff(model_names, names(input$modalities))
@@ -92,26 +92,18 @@ read_model_inputs <- function(model, object, from, feature.map, unmeasured, exec
     )
   }
   if (length(input$absent)) {
-    log_message(execution_options, "Predicting from ", format_names(input$from), " without ",
+    log_message(query$execution_options, "Predicting from ", format_names(input$from), " without ",
                 format_names(input$absent), ". The model's held-out scores need all its inputs, so they are NA.")
   }
   input$modalities <- input$modalities[model_names]
   input
 }
 
-# A factor of each query cell's combination of batch levels, or NULL.
-read_query_batches <- function(object, input, batch) {
-  if (is.null(batch) || isFALSE(batch)) return(NULL)
-  if (isTRUE(batch)) return(factor(rep("query", length(input$cells))))
-  levels <- lapply(read_design(object, input, list_design_columns(object, batch, "batch"))$batches, as.integer)
-  if (length(levels)) factor(do.call(paste, unname(levels)))
-}
-
 # Returns the result of assemble_prediction(), with the `features` metadata and the `from` that was read.
-predict_query <- function(model, object, from, features, feature.map, unmeasured, batch, interval, execution_options) {
+predict_query <- function(model, query, from = NULL, features = NULL, interval = NULL) {
+  execution_options <- query$execution_options
   requested <- find_features(features %||% model$features, model$features, model$to)
-  input <- read_model_inputs(model, object, from, feature.map, unmeasured, execution_options)
-  input$batch <- read_query_batches(object, input, batch)
+  input <- read_model_inputs(model, query, from)
   layout <- build_result_layout(input, model$order[requested], model$features[requested], interval, execution_options)
   scores <- build_feature_scores(model$features, model$correlation, model$within.correlation)[requested, ]
   if (length(input$absent)) scores[] <- NA_real_
@@ -130,12 +122,13 @@ wrap_bare_matrix <- function(object, model, from) {
 predict.neuromdavis_modality_model <- function(object, newdata, from = NULL, features = NULL,
                                                feature.map = NULL, unmeasured = NULL,
                                                device = c("auto", "cpu", "cuda"), threads = NULL,
-                                               BPPARAM = NULL, verbose = FALSE, batch = NULL, interval = NULL, ...) {
+                                               BPPARAM = NULL, verbose = FALSE, batch = NULL, interval = NULL,
+                                               layer = NULL, ...) {
   check_no_dots(...)
   model <- check_model(object, MODALITY_MODEL_CLASS)
   execution_options <- new_execution_options(device, threads, verbose = verbose, BPPARAM = BPPARAM)
-  prediction <- predict_query(model, wrap_bare_matrix(newdata, model, from), from, features, feature.map, unmeasured,
-                              batch, check_interval(interval), execution_options)
+  query <- new_query(wrap_bare_matrix(newdata, model, from), execution_options, feature.map, unmeasured, batch, layer)
+  prediction <- predict_query(model, query, from, features, check_interval(interval))
   if (is.null(interval)) prediction$values else list_prediction_assays(prediction, paste0("predicted_", model$to))
 }
 

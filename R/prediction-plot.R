@@ -104,6 +104,10 @@ rank_features <- function(object, assay) {
   } else {
     assay <- select_predicted_assay(object, assay)
     features <- get_prediction_metadata(object, assay)$features
+    if (is.null(features$held.out.correlation)) {
+      abort_with_class("input", format_names(assay), " has lost its held-out scores, as it does in merge(). Use the ",
+                       "object that PredictModality() returned, or call it again.")
+    }
     data.frame(feature = rownames(features), held.out.correlation = features$held.out.correlation,
                within.cluster.correlation = features$within.cluster.correlation %||% NA_real_)
   }

@@ -73,7 +73,8 @@
 #'   never is.
 #'   Seurat 5.2's `as.Seurat()` rejects an altExp whose name has an underscore or a dot, so choose a name such as
 #'   `"predictedADT"` for a SingleCellExperiment that you will convert.
-#' @param layer The layer to read of the training assays: one name, or several named by assay.
+#' @param layer The layer to read of the training assays: one name, or several named by assay. With a trained model it
+#'   is the query's layer, as in [ProjectNeuroMDAVIS()].
 #' @param BPPARAM A BiocParallel back end, such as `SnowParam()` or `BatchtoolsParam()`. Its workers share the cells
 #'   of a query without `batch`, or the methods of a comparison. Each uses `threads` threads.
 #' @param feature.map For a query whose features have other names: the model's names, named by the query's.
@@ -120,7 +121,7 @@ PredictModality.default <- function(object, from = NULL, to = NULL,
   is_trained <- inherits(reference, MODALITY_MODEL_CLASS)
   if (is_trained) {
     model <- check_model(reference, MODALITY_MODEL_CLASS)
-    arguments <- list(to = to, method = method, control = control, group.by = group.by, layer = layer, kinds = kinds)
+    arguments <- list(to = to, method = method, control = control, group.by = group.by, kinds = kinds)
     arguments[c("method", "control")[c(missing(method), missing(control))]] <- NULL
     check_model_arguments(model, arguments)
     to <- model$to
@@ -131,22 +132,38 @@ PredictModality.default <- function(object, from = NULL, to = NULL,
   check_new_assays(object, check_string(new.assay, "new.assay"), interval, input_names)
   if (!is_trained) {
     batches <- assign_batch_columns(batch, object, reference)
+    masks <- assign_masks(unmeasured, object, reference)
     task <- read_task(reference %||% object, from, to, features, group.by, batches$training,
-                      as_control(control, "PredictionControl"), layer, kinds, unmeasured, execution_options)
+                      as_control(control, "PredictionControl"), layer, kinds, masks$training, execution_options)
   }
   prediction <- if (is.null(reference)) {
     predict_out_of_fold(task, method, interval, execution_options)
   } else if (is_trained) {
-    predict_query(model, object, from, features, feature.map, unmeasured, batch, interval, execution_options)
+    predict_query(model, new_query(object, execution_options, feature.map, unmeasured, batch, layer), from, features,
+                  interval)
   } else {
     check_result_size(length(task$features), length(get_cell_names(object)), interval, execution_options)
     model <- train_model(task, method, execution_options, calibrates = !is.null(interval))
-    predict_query(model, object, NULL, NULL, feature.map, NULL, batches$query, interval, execution_options)
+    predict_query(model, new_query(object, execution_options, feature.map, masks$query, batches$query),
+                  interval = interval)
   }
   arguments <- list(from = prediction$from, to = to, method = method, new.assay = new.assay, seed.use = seed.use)
   arguments$interval <- interval
   object <- store_prediction_assays(object, prediction, arguments, execution_options)
   log_call(object, "PredictModality", match.call(), new.assay, arguments)
+}
+
+# Divides `unmeasured` between the training cells and the query. FALSE is for both, and a mask for the cells it names.
+assign_masks <- function(unmeasured, object, reference) {
+  if (is.null(reference) || !is.list(unmeasured)) {
+    return(list(training = unmeasured, query = if (isFALSE(unmeasured)) FALSE))
+  }
+  names_cells <- function(mask, x) all(colnames(mask) %in% get_cell_names(x))
+  is_for_query <- vapply(unmeasured, names_cells, NA, object)
+  is_for_training <- vapply(unmeasured, names_cells, NA, reference) | !is_for_query
+  is_for_query <- is_for_query & names(unmeasured) %in% list_assays_and_reductions(object)$assays
+  list(training = if (any(is_for_training)) unmeasured[is_for_training],
+       query = if (any(is_for_query)) unmeasured[is_for_query])
 }
 
 # Divides `batch` between the training cells and the query: list(training, query).

@@ -11,12 +11,12 @@ store_prediction_assays <- function(object, prediction, arguments, execution_opt
     result <- list(values = assays[[assay]], features = prediction$features, call_metadata = arguments)
     object <- store_prediction(object, result, assay)
   }
-  store_distances(object, prediction$distances, name, execution_options)
+  store_distances(object, prediction$distances, name, names(assays), execution_options)
 }
 
 is_interval_bound <- function(object, name) {
-  name %in% list_assays_and_reductions(object)$assays && is_prediction(object, name) &&
-    !identical(get_prediction_metadata(object, name)$call_metadata$new.assay %||% name, name)
+  grepl("_(lower|upper)$", name) && name %in% list_assays_and_reductions(object)$assays &&
+    is_prediction(object, name) && !identical(get_prediction_metadata(object, name)$call_metadata$new.assay, name)
 }
 
 remove_assay <- function(object, name) {
@@ -33,7 +33,7 @@ remove_assay <- function(object, name) {
   object
 }
 
-store_distances <- function(object, distances, name, execution_options) {
+store_distances <- function(object, distances, name, assays, execution_options) {
   column <- stats::setNames(list(distances), paste0(name, ".distance"))
   if (is(object, "MultiAssayExperiment")) {
     SummarizedExperiment::colData(object@ExperimentList[[name]])[names(column)] <- column
@@ -43,14 +43,9 @@ store_distances <- function(object, distances, name, execution_options) {
     attr(object[[name]], "distance") <- distances
     return(object)
   }
-  names(column) <- names(make_unique_column_names(object, column, execution_options))
   if (inherits(object, "Seurat")) {
-    object@meta.data[[names(column)]] <- distances[match(get_cell_names(object), colnames(object@assays[[name]]))]
-    object@misc$neuromdavis <- register_columns(object@misc$neuromdavis, name, names(column))$registry
-  } else {
-    SummarizedExperiment::colData(object)[names(column)] <- column
-    registry <- S4Vectors::metadata(object)$neuromdavis
-    S4Vectors::metadata(object)$neuromdavis <- register_columns(registry, name, names(column))$registry
+    column[[1]] <- distances[match(get_cell_names(object), colnames(object@assays[[name]]))]
   }
-  object
+  column <- make_unique_column_names(object, column, execution_options)
+  record_outputs(set_cell_columns(object, column), name, names(column), assays)
 }

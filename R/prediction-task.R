@@ -13,7 +13,8 @@ read_task <- function(object, from, to, features, group.by, batch, control, laye
   assays <- resolve_requested_modalities(object, c(from[!is_reduction], to), NULL)$assays
   batch_columns <- list_design_columns(object, batch, "batch")
   task <- read_modalities(object, execution_options, assays, from[is_reduction], layer = layer, kinds = kinds,
-                          unmeasured = unmeasured, target = to, samples = c(list(group.by), unname(batch_columns)))
+                          unmeasured = unmeasured, target = to,
+                          samples = c(list_design_columns(object, group.by, "group.by"), batch_columns))
   for (name in from) check_paired(task$modalities[c(name, to)])
   task$target <- drop_extreme_targets(task$modalities[[to]], task)
   task$control <- as_core_control(control, task$target$kind)
@@ -26,6 +27,7 @@ read_task <- function(object, from, to, features, group.by, batch, control, laye
     abort_with_class("input", "`group.by` has one value among the cells with ", format_names(to),
                      ". Folds need at least two.")
   }
+  if (!is.null(features)) features <- name_features(features, list_row_names(read_assay(object, to)))
   task$features <- select_target_features(task$target, features, resolved$max_target_count, execution_options)
   task$target$chosen <- sort(task$features)
   task
@@ -77,7 +79,7 @@ select_target_features <- function(target, features, max_count, execution_option
 }
 
 find_features <- function(features, known, name) {
-  features <- check_names(features, "features")
+  features <- name_features(features, known)
   if (!length(features)) abort_invalid_argument("features", "NULL, or at least one name", features)
   indices <- match(make_feature_key(features), make_feature_key(known))
   check_known(features[is.na(indices)], known, paste("feature of", format_names(name), "named"))

@@ -66,7 +66,7 @@ apply_model <- function(model, input, layout, execution_options) {
   })
   results <- map_on_workers(chunks, predict_chunk, execution_options, state = model$state)
   if (length(results) == 1) return(results[[1]])
-  bind <- function(...) if (is.null(dim(..1))) c(...) else if (is.matrix(..1)) cbind(...) else DelayedArray::acbind(...)
+  bind <- function(...) if (is.null(dim(..1))) c(...) else if (isS4(..1)) BiocGenerics::cbind(...) else cbind(...)
   do.call(Map, c(bind, results))
 }
 

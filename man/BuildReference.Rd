@@ -84,6 +84,8 @@ loadings, which the file also holds, these give an approximate expression profil
 A predictor of \code{method = "knn"} or \code{"ensemble"} can also hold its training cells' input components and target
 values. The file holds feature names and the names of the batches. It holds no counts, no cell names and no other
 metadata column. A projected query holds only its own results, and no copy of the reference.
+
+To leave cells out of a reference, remove them before \code{\link[=RunNeuroMDAVIS]{RunNeuroMDAVIS()}}. A subset made afterwards is an error.
 }
 
 \examples{

@@ -56,7 +56,8 @@ ones.}
 
 \item{control}{Advanced settings and the paper's preset, from \code{\link[=PredictionControl]{PredictionControl()}}.}
 
-\item{layer}{The layer to read of the training assays: one name, or several named by assay.}
+\item{layer}{The layer to read of the training assays: one name, or several named by assay. With a trained model it
+is the query's layer, as in \code{\link[=ProjectNeuroMDAVIS]{ProjectNeuroMDAVIS()}}.}
 
 \item{kinds}{The kinds of assays whose kind should not be inferred, such as \code{c(panel = "adt")}.}
 

@@ -17,7 +17,8 @@ ExplainPrediction(
   device = c("auto", "cpu", "cuda"),
   threads = NULL,
   seed.use = 42,
-  verbose = TRUE
+  verbose = TRUE,
+  layer = NULL
 )
 
 \method{plot}{neuromdavis_attribution}(x, top = 10, ...)
@@ -49,6 +50,9 @@ the result.}
 \item{seed.use}{The seed. R's random number state is not changed.}
 
 \item{verbose}{Whether to report how the inputs were resolved, and show progress.}
+
+\item{layer}{The layer to read of the training assays: one name, or several named by assay. With a trained model it
+is the query's layer, as in \code{\link[=ProjectNeuroMDAVIS]{ProjectNeuroMDAVIS()}}.}
 
 \item{x}{A result of \code{ExplainPrediction}.}
 

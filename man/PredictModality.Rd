@@ -59,7 +59,8 @@ never is.
 Seurat 5.2's \code{as.Seurat()} rejects an altExp whose name has an underscore or a dot, so choose a name such as
 \code{"predictedADT"} for a SingleCellExperiment that you will convert.}
 
-\item{layer}{The layer to read of the training assays: one name, or several named by assay.}
+\item{layer}{The layer to read of the training assays: one name, or several named by assay. With a trained model it
+is the query's layer, as in \code{\link[=ProjectNeuroMDAVIS]{ProjectNeuroMDAVIS()}}.}
 
 \item{kinds}{The kinds of assays whose kind should not be inferred, such as \code{c(panel = "adt")}.}
 

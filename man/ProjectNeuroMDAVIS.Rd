@@ -22,6 +22,7 @@ ProjectNeuroMDAVIS(object, ...)
   BPPARAM = NULL,
   verbose = TRUE,
   probabilities = TRUE,
+  layer = NULL,
   ...
 )
 }
@@ -35,8 +36,8 @@ ProjectNeuroMDAVIS(object, ...)
 \item{assays}{The modalities to use. The default is all that the model and the query share. Where their names
 differ, name the query's by the model's, as in \code{c(ADT = "protein")}.}
 
-\item{batch}{A metadata column of the query, or one value for each cell, or \code{TRUE} if the whole query is one new
-batch. Each batch is aligned with the reference.}
+\item{batch}{Metadata columns of the query, or one value for each cell, or \code{TRUE} if the whole query is one new
+batch. Each batch, or combination of several columns, is aligned with the reference.}
 
 \item{labels}{The labels to transfer: metadata columns of the reference, one label for each of its cells, or a
 data frame or named list of those. For a result of \code{\link[=BuildReference]{BuildReference()}}, any of its columns; the default is all.}
@@ -61,6 +62,9 @@ Each worker uses \code{threads} threads. A query given \code{batch} stays in one
 \item{verbose}{Whether to report how the inputs were resolved, and show progress.}
 
 \item{probabilities}{Whether to add a column for the probability of each class.}
+
+\item{layer}{The query's layer to read: one name, or several named by assay. It declares that normalized values, or
+a reduction, are on the reference's scale, so they are neither converted nor checked.}
 }
 \value{
 The query with a new reduction, the weights and errors of \code{\link[=RunNeuroMDAVIS]{RunNeuroMDAVIS()}}, and these columns:\tabular{ll}{
@@ -73,7 +77,8 @@ The query with a new reduction, the weights and errors of \code{\link[=RunNeuroM
 
 
 A result of \code{\link[=BuildReference]{BuildReference()}} also adds the assay \verb{predicted_<assay>} for each of its predictors. A list or
-MultiAssayExperiment gives a fit, with the columns in \verb{$cells} and each prediction as in \verb{$predicted_ADT}.
+MultiAssayExperiment gives a fit, with the columns in \verb{$cells} and each prediction as in \verb{$predicted_ADT}. A
+predictor that cannot read the query is skipped with a warning.
 }
 \description{
 Finds each query cell's neighbors among the reference cells, transfers their labels, embeds the cell among them,

@@ -41,11 +41,13 @@ features x cells matrices.}
 
 \item{assays, reductions}{The assays (or altExps) and reductions to use as modalities. With neither, the default
 assay is used, or all of a list. A main experiment is named by its \code{mainExpName}, or if it has none, by the one
-name that is no altExp.}
+name that is no altExp. An altExp's reduction has a prefix if its name is taken, as in \code{"ADT.PCA"}.}
 
-\item{dims}{The dimensions to use of each reduction: one vector, or a list.}
+\item{dims}{The dimensions to use: one vector for the reductions, or a list by modality, with the assays first. For
+an assay, and for one vector without reductions, they set the number of components.}
 
-\item{features}{The features to use: a list named by assay, or one vector for whichever assays have them.}
+\item{features}{The features to use, by name or index: a list named by assay, or one vector. A vector restricts only
+the kinds of assay that it has names of their own for, so variable genes leave an antibody panel whole.}
 
 \item{layer}{The layer to read: one name, or several named by assay.}
 
@@ -77,7 +79,7 @@ the result.}
 
 \item{verbose}{Whether to report how the inputs were resolved, and show progress.}
 
-\item{condition}{A metadata column, or one value for each cell, whose effect is kept when batches are corrected.}
+\item{condition}{The groups whose differences are kept when batches are corrected, in any form that \code{batch} takes.}
 
 \item{covariates}{Numeric variables whose linear effect is removed, in any form that \code{batch} takes.}
 
@@ -87,7 +89,8 @@ the result.}
 }
 \value{
 The object with a reduction (or reducedDim) that carries the model. Its metadata gains each cell's
-weight and mean squared error for each modality, as in \code{neuromdavis.RNA.weight} and \code{neuromdavis.RNA.error}.
+weight and mean squared error for each modality, as in \code{neuromdavis.RNA.weight} and \code{neuromdavis.RNA.error},
+and the column \code{neuromdavis.outputs}: see \link{neuromdavis-inputs}.
 A list or MultiAssayExperiment gives a fit, with \verb{$embedding}, \verb{$cells} (that metadata) and \verb{$model}.
 }
 \description{
@@ -132,7 +135,7 @@ Each cell weights the modalities by their reliability, and by the variation arou
 modalities do not explain. A noisy modality gets a weight near zero. The cell's joint neighbors are the nearest
 under those weights. Cluster on their graph, as in \code{FindClusters(object, graph.name = "neuromdavis_snn")}.\tabular{llll}{
    Result \tab Seurat \tab SingleCellExperiment \tab Fit \cr
-   Each cell, then its neighbors in order \tab \code{neuromdavis.neighbors} \tab in \code{neuromdavis_nn} \tab \verb{$neighbors} \cr
+   Each cell, then its neighbors in order \tab \code{neuromdavis.neighbors} \tab \code{rank} in \code{neuromdavis_nn} \tab \verb{$neighbors} \cr
    The same as a directed graph \tab \code{neuromdavis_nn} \tab colPair \code{neuromdavis_nn} \tab  \cr
    Jaccard indices of neighbors \tab \code{neuromdavis_snn} \tab colPair \code{neuromdavis_snn} \tab \verb{$graph} \cr
    Corrected, weighted components \tab \code{neuromdavis.latent} \tab reducedDim \code{neuromdavis.latent} \tab \verb{$latent} \cr

@@ -42,6 +42,7 @@ TrainModalityModel(object, ...)
   verbose = FALSE,
   batch = NULL,
   interval = NULL,
+  layer = NULL,
   ...
 )
 
@@ -70,7 +71,8 @@ keep its groups whole, so held-out scores are those of an unseen donor.}
 
 \item{control}{Advanced settings and the paper's preset, from \code{\link[=PredictionControl]{PredictionControl()}}.}
 
-\item{layer}{The layer to read of the training assays: one name, or several named by assay.}
+\item{layer}{The layer to read of the training assays: one name, or several named by assay. With a trained model it
+is the query's layer, as in \code{\link[=ProjectNeuroMDAVIS]{ProjectNeuroMDAVIS()}}.}
 
 \item{kinds}{The kinds of assays whose kind should not be inferred, such as \code{c(panel = "adt")}.}
 

@@ -4,16 +4,23 @@
 \alias{neuromdavis-inputs}
 \title{How inputs are resolved}
 \description{
-Every function reads its input through one step, which decides from the content what each assay holds. The decisions
-are shown with \code{verbose = TRUE} and stored in the model, so a query is read as its reference was. Input that is
-ambiguous is an error that names the cause.
+Every function reads its input through one step. Its decisions are shown with \code{verbose = TRUE} and stored in the
+model, so a query is read as its reference was.
+}
+\details{
+\enumerate{
+\item What you declare is binding: \code{layer}, \code{kinds}, \code{features}, \code{unmeasured}, and the object's feature types.
+\item Otherwise the data is taken as it is, unless it has a pattern that only a tool produces.
+\item For genes and peaks, the samples are the layers, \code{batch} and \code{group.by}. No other column changes a result.
+\item Ambiguous input is an error that names the cause, and the argument that settles it.
+}
 }
 \section{Layers}{
 
 Counts are read where they exist, and fractional counts from ambient-RNA correction are counts. An SCT assay, a data
 layer with negative values (dsb), an assay with no counts, a prediction's target and \code{layer = "data"} are read as you
 normalized them. A \code{data} or \code{logcounts} layer that holds raw counts in any sample, or that only some samples have,
-is passed over for the counts.
+is passed over for the counts. \code{layer = "counts"} reads any non-negative values as counts.
 
 Seurat 5 layers such as \code{counts.a} and \code{counts.b} are samples if their cells are disjoint. Where they overlap, the
 layer named \code{counts} is read, and a backup such as \code{counts.raw} only if \code{layer} names it.
@@ -21,12 +28,14 @@ layer named \code{counts} is read, and a backup such as \code{counts.raw} only i
 
 \section{Kinds and feature types}{
 
-An assay is \code{"rna"}, \code{"adt"}, \code{"atac"} or \code{"other"}, by its features, name and values. \code{kinds} overrides that. A
-matrix whose feature metadata has several types (\code{Type}, \code{feature_types} or \code{modality}), or with one layer for each
+An assay is \code{"rna"}, \code{"adt"}, \code{"atac"} or \code{"other"}, by its features or a standard name, unless \code{kinds} gives it. Of
+the rest, a small panel of dense counts is \code{"adt"}, other counts are \code{"rna"}, and other values are \code{"other"}.
+
+A matrix whose feature metadata has several types (\code{Type}, \code{feature_types} or \code{modality}), or with one layer for each
 type, is split. Its name then selects the genes, and \code{"ADT"}, \code{"ATAC"} or the type's own label select the others.
 
-Hashtags, guides and isotype controls are left out unless \code{features} or \code{assays} names them. The isotype controls of
-a prediction's target are predicted. Predictions of this package are never a default input.
+Hashtags, guides, control probes, isotype controls and antibodies among the genes are left out, unless \code{features} or
+\code{assays} names them. The isotype controls of a prediction's target are predicted.
 }
 
 \section{Feature names}{
@@ -35,9 +44,9 @@ One matcher serves samples, queries and \code{features}. It tries the exact name
 \itemize{
 \item Genes: any letter case, Ensembl identifiers without their version, and symbol or identifier columns in the feature
 metadata.
-\item Antibodies: names without punctuation or TotalSeq, AbSeq and barcode suffixes, and common aliases such as PD-1 for
-CD279. Different clones, alleles and isoforms are never matched.
-\item Peaks: the overlap of intervals, from names in any usual spelling or from \code{rowRanges}.
+\item Antibodies: names without punctuation or TotalSeq, AbSeq, clone and barcode suffixes, and common aliases such as
+PD-1 for CD279. Different species, clones, alleles and isoforms are never matched.
+\item Peaks: the overlap of intervals, from names in any usual spelling, \code{rowRanges} or coordinate columns.
 }
 
 A gene or antibody is matched only where it is unique on both sides. Within an assay, rows with equivalent names are
@@ -48,15 +57,15 @@ joined only if no sampled cell has counts in both, as after \code{merge()}. \cod
 
 \code{merge()} and \code{JoinLayers()} fill the features that a sample lacks with zeros. These count as unmeasured:
 \itemize{
-\item Features that a layer has no rows for, except rare genes that a \code{min.cells} filter removed.
-\item An antibody that is zero throughout a sample or query, and has background counts elsewhere.
-\item Common genes or peaks that are zero throughout a sample or query, if they are at least 10, and far more than a
-difference in cell types explains.
+\item Genes or peaks that are zero or absent throughout a sample or query, if many of them are ones that every kind of
+cell has elsewhere. Markers, viral genes and genes that \code{min.cells} removed therefore stay zeros.
+\item Antibodies and peaks that a layer has no rows for, and any feature that a query has no row for.
+\item An antibody that is zero throughout a sample or query, and has background counts elsewhere. In denoised data, the
+other samples must have the same kinds of cells. Any categorical metadata column can identify these samples.
 }
 
-Samples are the layers, \code{batch}, \code{group.by} and every categorical metadata column. Zeros of sorted or denoised
-samples stay zeros. The search can miss a few genes in a small or sorted sample, or an antibody in denoised data:
-\code{unmeasured} gives the exact mask, or turns the search off. Peaks that some sample lacks are not used for training.
+\code{unmeasured} replaces this search with an exact mask, or turns it off. Peaks that some sample lacks are not used for
+training.
 
 A cell with no counts in a modality lacks it, unless the panel has fewer than 8 features. Barcodes with no counts at
 all share one point of an embedding.
@@ -65,11 +74,16 @@ all share one point of an embedding.
 \section{Queries}{
 
 A query's assay is found by its name, or else by its features. Log-normalized values in another base or scale
-factor are converted, and counts are normalized like the reference, where its normalization can be read from its
-values. Otherwise a clearly different scale is an error.
+factor are converted, and RNA counts are normalized like the reference, SCT included. A clearly different scale is an
+error. So is a reduction whose loadings, or whose relation to the genes, differ from the reference's. \code{layer}
+declares that the query is on the reference's scale.
+}
 
-A reduction that was computed on the query itself is an error where its loadings or its exact orthogonality show
-that. For a nonlinear reduction with no loadings, such as scVI's, make sure that both are in one space.
+\section{Results of this package}{
+
+The metadata column \code{neuromdavis.outputs} lists what this package wrote for each cell. It survives \code{merge()},
+\code{cbind()}, subsetting, \code{DietSeurat()} and conversion between containers, so a rerun replaces those results and no
+others. A prediction is an input only where you name it.
 }
 
 \section{Matrices on disk}{

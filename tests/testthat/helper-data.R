@@ -88,6 +88,8 @@ LAYERED_CONTAINERS <- intersect(CONTAINERS, c("Seurat", "SingleCellExperiment"))
 
 resolve_input <- function(object, ...) read_modalities(object, new_execution_options(), ...)$modalities
 
+resolve_query <- function(object, metadata, ...) read_query(new_query(object, new_execution_options()), metadata, ...)
+
 normalize_logarithmically <- function(counts, total = 1e4) {
   counts@x <- log1p(counts@x / rep(Matrix::colSums(counts), diff(counts@p)) * total)
   counts

@@ -44,7 +44,7 @@ test_that("a Seurat 5 layer on disk goes through the same reader", {
   withr::defer(methods::removeClass("IterableMatrix", where))
   methods::setMethod("dim", "IterableMatrix", function(x) dim(x@values), where = where)
   methods::setMethod("dimnames", "IterableMatrix", function(x) dimnames(x@values), where = where)
-  rewrap <- function(x, values) methods::`slot<-`(x, "values", value = values)
+  rewrap <- function(x, values) methods::initialize(x, values = values)
   methods::setMethod("dimnames<-", "IterableMatrix", function(x, value) rewrap(x, `dimnames<-`(x@values, value)),
                      where = where)
   methods::setMethod("[", "IterableMatrix", function(x, i, j, ..., drop) rewrap(x, x@values[, j, drop = FALSE]),
@@ -103,4 +103,12 @@ test_that("sparse files give the result of matrices in memory", {
   transposed <- write_tenx_matrix(Matrix::t(CITE$RNA))
   files <- list(RNA = DelayedArray::t(transposed), ADT = write_tenx_matrix(CITE$ADT))
   expect_identical(get_coordinates(run_embedding(files)), EXPECTED_COORDINATES)
+})
+
+test_that("a dense h5ad file gives the result of a matrix in memory", {
+  skip_if_not_installed("HDF5Array")
+  file <- tempfile(fileext = ".h5ad")
+  HDF5Array::writeHDF5Array(unname(as.matrix(CITE$RNA)), file, "X")
+  counts <- `dimnames<-`(suppressWarnings(HDF5Array::H5ADMatrix(file)), dimnames(CITE$RNA))
+  expect_identical(get_coordinates(run_embedding(replace_assays(RNA = counts))), EXPECTED_COORDINATES)
 })

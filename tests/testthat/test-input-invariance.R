@@ -36,23 +36,46 @@ change_layers <- function(object, counts) {
   object
 }
 
+# Columns that the call does not name: random ones, and ones that follow the zeros of a gene and of a peak.
+add_random_columns <- function(cells, counts) {
+  columns <- list(
+    sample(letters[1:2], nrow(cells), TRUE), sample(c(1:5, NA), nrow(cells), TRUE), stats::runif(nrow(cells)),
+    factor(cells$celltype), counts$RNA[sample(nrow(counts$RNA), 1), ] > 0,
+    counts$ATAC[sample(nrow(counts$ATAC), 1), ] > 0
+  )
+  names <- sample(c("sample", "donor", "species", "type", "study", "predicted.celltype", "mapping.score"), 4)
+  replace(cells, names, sample(columns, 4))
+}
+
+# Runs the package on two parts of the object, joins them and takes one more ordinary step.
+apply_ordinary_steps <- function(object, as) {
+  is_first <- seq_len(ncol(object)) <= 90
+  parts <- lapply(list(is_first, !is_first), function(cells) run_embedding(object[, cells]))
+  object <- predict_adt(join_objects(parts[[1]], parts[[2]]), method = "ridge")
+  sample_one(list_ordinary_steps(as))(object)
+}
+
 apply_random_changes <- function(counts, cells) {
+  cells <- add_random_columns(cells, counts)
   as <- sample_one(CONTAINERS)
   counts <- sample_one(c(identity, add_controls))(respell_features(counts))
   order <- sample(rownames(cells))
   counts <- lapply(counts, function(x) x[sample(nrow(x)), if (as == "list") sample(order) else order])
   if (as == "list") return(structure(lapply(counts, convert_matrix_class, as), cells = cells[order, ]))
+  if (as %in% LAYERED_CONTAINERS && stats::runif(1) < 0.5) {
+    return(apply_ordinary_steps(build_container(counts, as, cells), as))
+  }
   change_layers(build_container(lapply(counts, convert_matrix_class, as), as, cells), counts)
 }
 
-test_that("container, order, layers, spelling, controls and matrix class change no result", {
+test_that("container, order, layers, spelling, controls, matrix class, metadata and ordinary steps change no result", {
   counts <- SimulateMultimodal(200, c("RNA", "ADT", "ATAC"), batches = 2, as = "list",
                                features = c(RNA = 120, ADT = 12, ATAC = 150))
   cells <- attr(counts, "cells")
   fit <- function(object) run_embedding(object, c("RNA", "ADT", "ATAC"), batch = "batch")
   reference <- fit(counts)
   expected <- list(get_coordinates(reference), get_projected_coordinates(run_projection(counts, reference)))
-  for (seed in seq_len(as.integer(Sys.getenv("NEUROMDAVIS_PROPERTY_CASES", 8)))) {
+  for (seed in seq_len(as.integer(Sys.getenv("NEUROMDAVIS_PROPERTY_CASES", 12)))) {
     object <- withr::with_seed(seed, suppressWarnings(suppressMessages(apply_random_changes(counts, cells))))
     actual <- list(get_coordinates(fit(object)), get_projected_coordinates(run_projection(object, reference)))
     expect_identical(actual, expected, label = paste("The result for seed", seed))

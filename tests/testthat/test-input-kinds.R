@@ -60,3 +60,50 @@ test_that("transposed matrices are named as the cause", {
   expect_classed_error(run_embedding(lapply(data, Matrix::t)), "transposed")
   expect_classed_error(run_projection(list(RNA = Matrix::t(CITE$RNA)), FIT), "transposed")
 })
+
+test_that("a fragment of a name is no type", {
+  types <- c(scRNAseq = "RNA", RNA_soupx = "RNA", `Gene Expression` = "RNA", ADT.dsb = "ADT", Protein = "ADT",
+             `Antibody Capture` = "ADT", PeakMatrix = "ATAC", `CRISPR Guide Capture` = "CRISPR", HTO = "HTO",
+             `Negative Control Probe` = "Controls", TF_activity = NA, alternative_splicing = NA, multiplex_IF = NA,
+             protein_activity = NA, lncRNA = NA)
+  expect_identical(standardize_type(names(types)), unname(types))
+  scores <- `rownames<-`(as.matrix(sqrt(CITE$ADT)) / 50, paste0("score", 1:14))
+  junctions <- `rownames<-`(CITE$RNA, sprintf("chr1:%d-%d", 1000 * (1:150 %/% 2), 1000 * (1:150) + 500))
+  data <- list(TF_activity = scores, multiplex_IF = scores, phospho = `rownames<-`(CITE$ADT, paste0("pSTAT", 1:14)),
+               events = junctions)
+  expect_identical(unname(vapply(resolve_input(data), `[[`, "", "kind")), c("other", "other", "adt", "rna"))
+})
+
+test_that("controls are recognized by product and catalog number, and similar antibodies are kept", {
+  expect_setequal(classify_controls(c("HashMaxA", "TotalSeq-C0251", "A0301", "394661"), "adt"), "hashtag")
+  expect_setequal(classify_controls(c("NegControlProbe_00042", "BLANK_0006"), "rna"), "probe")
+  expect_setequal(classify_controls(c("LMO2", "mIgG", "Ms.IgG1", "TCR-g9", "CD4-A0072"), "adt"), NA_character_)
+  expect_setequal(classify_controls(c("grna", "HASH1"), "rna"), NA_character_)
+})
+
+test_that("a gene annotation is no feature type, and Xenium's controls are", {
+  expect_null(find_feature_types(data.frame(type = c("protein", "lncRNA", "guide_RNA", "pseudogene"))))
+  skip_if_not_installed("SingleCellExperiment")
+  counts <- rbind(CITE$RNA, `rownames<-`(HASHTAGS, c("a", "b", "c")))
+  object <- build_container(list(RNA = counts), "SingleCellExperiment")
+  SummarizedExperiment::rowData(object)$Type <- c(rep("Gene Expression", 150), "Negative Control Probe",
+                                                  "Unassigned Codeword", "Genomic Control")
+  expect_setequal(resolve_input(object)$RNA$features, rownames(CITE$RNA))
+})
+
+test_that("lineage barcodes and cells named after antibodies are not transposed", {
+  barcodes <- withr::with_seed(1, replicate(150, paste(sample(c("A", "C", "G", "T"), 16, TRUE), collapse = "")))
+  lineages <- `rownames<-`(CITE$RNA, barcodes)
+  expect_classed_error(resolve_input(list(lineage = lineages)), "`kinds`")
+  expect_named(resolve_input(list(lineage = lineages), kinds = "other"), "lineage")
+  expect_named(resolve_input(list(RNA = CITE$RNA, lineage = lineages)), c("RNA", "lineage"))
+  counts <- `colnames<-`(CITE$RNA, paste0(c("CD4_", "CD8_"), colnames(CITE$RNA)))
+  expect_named(resolve_input(list(spliced = counts, unspliced = counts)), c("spliced", "unspliced"))
+})
+
+test_that("tiles with no end are intervals", {
+  skip_if_not_installed("SingleCellExperiment")
+  object <- SingleCellExperiment::SingleCellExperiment(list(TileMatrix = `rownames<-`(CITE$RNA, NULL)),
+                                                       rowData = data.frame(seqnames = "chr1", start = 500 * 0:149))
+  expect_identical(resolve_input(object)[[1]]$features[1:2], c("chr1-0-499", "chr1-500-999"))
+})

@@ -97,3 +97,54 @@ test_that("a query's own PCA is refused, and one on the reference's axes is not"
     expect_no_error(run_projection(build_object(1:160, pca$x), reference))
   }
 })
+
+test_that("a query's own PCA is refused after cells are removed, unless `layer` declares its space", {
+  compute_pca <- function(cells) stats::prcomp(t(as.matrix(LOG_RNA[, cells])), rank. = 6)
+  pca <- compute_pca(1:140)
+  projected <- stats::predict(pca, t(as.matrix(LOG_RNA[, 141:240])))
+  own <- compute_pca(141:240)$x
+  # A component's sign is arbitrary.
+  own[, 1] <- -own[, 1] * sign(stats::cor(own[, 1], projected[, 1]))
+  for (as in LAYERED_CONTAINERS) {
+    build_object <- function(cells, scores) {
+      add_reduction(build_container(subset_counts(CITE, cells), as), "pca", scores)
+    }
+    reference <- run_embedding(build_object(1:140, pca$x), NULL, reductions = "pca")
+    query <- build_object(141:240, own)[, 1:85]
+    expect_classed_error(run_projection(query, reference), "computed on its own")
+    expect_identical(nrow(get_projected_coordinates(run_projection(query, reference, layer = "data"))), 85L)
+    query <- build_object(141:240, projected)[, 1:85]
+    expect_identical(nrow(get_projected_coordinates(run_projection(query, reference))), 85L)
+  }
+})
+
+test_that("shallow fractional counts are counts, and `layer` is binding", {
+  withr::local_seed(1)
+  shallow <- thin_counts(CITE$RNA, 0.1)
+  for (fraction in c(1, 0.02)) {
+    counts <- shallow
+    counts@x <- counts@x - (stats::runif(length(counts@x)) < fraction) * stats::runif(length(counts@x), 0, 0.2)
+    expect_identical(resolve_input(list(RNA = counts))$RNA$source, "counts")
+  }
+  shallow@x <- shallow@x * stats::runif(length(shallow@x))
+  for (as in CONTAINERS) {
+    expect_identical(resolve_input(build_container(list(RNA = shallow), as), layer = "counts")$RNA$source, "counts")
+  }
+})
+
+test_that("`layer` overrides the check of a query's scale", {
+  dsb <- as.matrix(log1p(CITE$ADT)) - 3
+  reference <- run_embedding(list(ADT = dsb), NULL)
+  expect_classed_error(run_projection(list(ADT = dsb / 2), reference), "pass `layer = \"data\"`")
+  expect_true(all(is.finite(run_projection(list(ADT = dsb / 2), reference, layer = "data")$embedding)))
+  model <- TrainModalityModel(replace_assays(ADT = dsb), "ADT", "RNA", method = "ridge", verbose = FALSE)
+  expect_identical(dim(predict(model, dsb / 2, layer = "data")), dim(CITE$RNA))
+})
+
+test_that("raw counts at another depth map onto an SCT reference", {
+  skip_if_not_installed("Seurat")
+  object <- build_container(REFERENCE_COUNTS["RNA"], "Seurat", REFERENCE_CELLS)
+  reference <- run_embedding(suppressWarnings(Seurat::SCTransform(object, verbose = FALSE)), "SCT")
+  cells <- run_projection(list(RNA = QUERY_COUNTS$RNA * 5), reference, labels = list(label = "lineage"))$cells
+  expect_gt(compute_label_accuracy(cells, "lineage"), 0.97)
+})

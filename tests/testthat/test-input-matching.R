@@ -95,3 +95,13 @@ test_that("peaks without row names are matched by their ranges, never by positio
   expect_classed_error(run_projection(list(ATAC = unnamed[-1, ]), run_embedding(list(ATAC = unnamed), NULL)),
                        "no names")
 })
+
+test_that("clone suffixes are ignored, and species, gene segments and phosphosites are not", {
+  panel <- c("Hu.CD38_HIT2", "Hu.CD138_DL.101", "Hu.HLA.DR_L243", "CD105_43A3", "Hu.CD226_11A8", "Hu.TCR.AB")
+  expect_identical(match_antibodies(panel, c("CD38", "CD138", "HLA-DR", "CD105", "CD226", "TCRab")), 1:6)
+  pairs <- list(c("Hu.CD45", "Ms.CD45"), c("TCR-Vb13.1", "TCR-Vb13"), c("CD247-pY142", "CD247"), c("CD44-v6", "CD44"))
+  for (pair in pairs) expect_identical(match_antibodies(pair[1], pair[2]), NA_integer_, label = pair[1])
+  expect_identical(match_antibodies(c("anti-mouse CD45", "anti-human CD45"), c("Hu.CD45", "Ms.CD45")), 2:1)
+  chimera <- rbind(CITE$ADT, Hu.CD45 = rep(c(0, 50), 120), Ms.CD45 = rep(c(50, 0), 120))
+  expect_length(resolve_input(list(ADT = chimera))$ADT$features, 16)
+})

@@ -97,3 +97,26 @@ test_that("a MultiAssayExperiment is matched through its sampleMap", {
   object <- MultiAssayExperiment::MultiAssayExperiment(lapply(renamed, as.matrix), CELLS, map)
   expect_identical(get_coordinates(run_embedding(object)), EXPECTED_COORDINATES)
 })
+
+test_that("a list may hold SummarizedExperiments", {
+  skip_if_not_installed("SummarizedExperiment")
+  data <- lapply(CITE, function(x) SummarizedExperiment::SummarizedExperiment(list(counts = x), colData = CELLS))
+  expect_identical(get_coordinates(run_embedding(data, batch = "batch")), EXPECTED_COORDINATES)
+})
+
+test_that("an altExp's reduction is a modality", {
+  skip_if_not_installed("SingleCellExperiment")
+  object <- build_container(CITE, "SingleCellExperiment")
+  SingleCellExperiment::reducedDim(SingleCellExperiment::altExp(object, "ADT"), "PCA") <- FIT$latent[, 1:5]
+  expected <- get_coordinates(run_embedding(object, "RNA", reductions = "PCA"))
+  object <- add_reduction(object, "PCA", EXPECTED_COORDINATES)
+  expect_identical(get_coordinates(run_embedding(object, "RNA", reductions = "ADT.PCA")), expected)
+})
+
+test_that("\"ident\" names a Seurat object's identities", {
+  skip_if_not_installed("Seurat")
+  reference <- run_embedding(build_container(CITE, "Seurat"))
+  SeuratObject::Idents(reference) <- "lineage"
+  cells <- run_projection(CITE, reference, labels = c("ident", "lineage"))$cells
+  expect_identical(as.character(cells$predicted.ident), cells$predicted.lineage)
+})

@@ -70,18 +70,18 @@ test_that("true negatives of sorted, denoised samples stay zeros", {
                     Matrix::rowMeans(denoised$ADT > 0) > 0.3))
   expect_length(list_unmeasured(denoised, cells), 0)
   reference <- run_embedding(denoised, NULL)
-  query <- read_query(subset_counts(denoised, cells$sample == "sorted"), reference$model$modalities,
-                      new_execution_options())
+  query <- resolve_query(subset_counts(denoised, cells$sample == "sorted"), reference$model$modalities)
   expect_length(list_unmeasured_features(query$modalities$ADT), 0)
 })
 
 test_that("genes that a merge filled with zeros are unmeasured, and those of other cell types are not", {
   data <- SimulateMultimodal(1000, "RNA", as = "list", features = c(RNA = 400))
   cells <- cbind(attr(data, "cells"), study = rep(1:2, 500))
-  expect_length(list_unmeasured(data, cells), 0)
+  expect_length(list_unmeasured(data, cells, samples = as.list(names(cells))), 0)
   padded <- paste0("Gene", 1:60)
   data$RNA[padded, cells$study == 2] <- 0
-  unmeasured <- list_unmeasured(data, cells)
+  expect_length(list_unmeasured(data, cells), 0)
+  unmeasured <- list_unmeasured(data, cells, samples = list("study"))
   expect_gt(mean(padded %in% unmeasured), 0.9)
   expect_gt(mean(unmeasured %in% padded), 0.95)
 })
@@ -102,8 +102,7 @@ test_that("genes that a layer has no rows for are unmeasured", {
 
 test_that("a query's small panel does not block its RNA", {
   read_names <- function(rows, ...) {
-    names(read_query(replace_assays(ADT = CITE$ADT[rows, , drop = FALSE]), FIT$model$modalities,
-                     new_execution_options(), ...)$modalities)
+    names(resolve_query(replace_assays(ADT = CITE$ADT[rows, , drop = FALSE]), FIT$model$modalities, ...)$modalities)
   }
   expect_identical(read_names(1:3, require_all = FALSE), c("RNA", "ADT"))
   expect_identical(read_names(1, require_all = FALSE), "RNA")
@@ -113,8 +112,59 @@ test_that("a query's small panel does not block its RNA", {
 test_that("a targeted gene panel can be mapped, but not used for prediction", {
   data <- SimulateMultimodal(200, "RNA", as = "list")
   metadata <- run_embedding(data, NULL)$model$modalities
-  read_genes <- function(count, ...) read_query(list(RNA = data$RNA[1:count, ]), metadata, new_execution_options(), ...)
+  read_genes <- function(count, ...) resolve_query(list(RNA = data$RNA[1:count, ]), metadata, ...)
   expect_named(read_genes(200, require_all = FALSE)$modalities, "RNA")
   expect_classed_error(read_genes(200), "features for only")
   expect_classed_error(read_genes(100, require_all = FALSE), "features for only")
+})
+
+test_that("genes that only some cells of another sample express are zeros, in a sample and in a query", {
+  withr::local_seed(1)
+  counts <- SimulateMultimodal(1000, "RNA", as = "list", features = c(RNA = 400))$RNA
+  is_mock <- seq_len(1000) <= 400
+  is_infected <- !is_mock & stats::runif(1000) < 0.8
+  viral <- matrix(stats::rpois(40000, 3) * rep(is_infected, each = 40), 40, dimnames = list(paste0("UL", 1:40), NULL))
+  counts <- rbind(counts, viral)
+  expect_length(list_unmeasured(list(RNA = counts), samples = list(is_mock)), 0)
+  metadata <- run_embedding(list(RNA = counts[, !is_mock]), NULL)$model$modalities
+  expect_length(list_unmeasured_features(resolve_query(list(RNA = counts[, is_mock]), metadata)$modalities$RNA), 0)
+})
+
+test_that("markers that min.cells removed from a sorted sample are zeros", {
+  data <- SimulateMultimodal(1200, "RNA", as = "list", depth = c(RNA = 300))
+  lineages <- attr(data, "cells")$lineage
+  # Outside the B cells, the markers have the graded ambient counts of real data.
+  ambient <- 10^seq(-4, -1, length.out = 40)
+  means <- outer(ambient, lineages != "B") + rep(lineages == "B", each = 40)
+  markers <- withr::with_seed(1, matrix(stats::rpois(length(means), means), 40, dimnames = list(paste0("M", 1:40))))
+  samples <- lapply(c(a = "B", b = "T"), function(lineage) {
+    counts <- rbind(data$RNA, markers)[, lineages == lineage]
+    counts[Matrix::rowSums(counts > 0) >= 3, ]
+  })
+  expect_gt(length(setdiff(rownames(samples$a), rownames(samples$b))), 5)
+  skip_if_not_installed("SeuratObject")
+  objects <- Map(SeuratObject::CreateSeuratObject, samples, project = names(samples))
+  merged <- merge(objects$a, objects$b)
+  expect_length(list_unmeasured_features(resolve_input(merged, samples = list("orig.ident"))$RNA), 0)
+})
+
+test_that("an antibody that one denoised sample lacks is unmeasured, and those of other cell types are not", {
+  data <- SimulateMultimodal(900, "ADT", as = "list", features = c(ADT = 20))
+  cells <- cbind(attr(data, "cells"), sample = 1:2)
+  denoised <- data$ADT * (t(t(as.matrix(data$ADT)) / Matrix::colSums(data$ADT)) > 0.04)
+  expect_length(list_unmeasured(list(ADT = denoised), cells), 0)
+  antibody <- names(which.min(abs(Matrix::rowMeans(denoised > 0) - 0.3)))
+  denoised[antibody, cells$sample == 2] <- 0
+  expect_identical(list_unmeasured(list(ADT = denoised), cells), antibody)
+})
+
+test_that("`unmeasured` reaches a query in every function that reads one", {
+  padded <- replace_assays(ADT = CITE$ADT * !rownames(CITE$ADT) %in% "CD2")
+  model <- TrainModalityModel(CITE, "ADT", "RNA", method = "ridge", verbose = FALSE)
+  expected <- predict(model, padded, unmeasured = FALSE)
+  expect_gt(max(abs(predict(model, padded) - expected)), 0.1)
+  reference <- BuildReference(CITE, predict = "RNA", fit = FIT, method = "ridge", verbose = FALSE)
+  expect_equal(run_projection(padded, reference, unmeasured = FALSE)$predicted_RNA[, ], expected[, ])
+  actual <- PredictModality(padded, "ADT", "RNA", "ridge", reference = CITE, unmeasured = FALSE, verbose = FALSE)
+  expect_equal(actual$predicted_RNA[, ], expected[, ])
 })

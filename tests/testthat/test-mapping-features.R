@@ -47,7 +47,7 @@ test_that("a query is normalized as the reference was, or rejected", {
   expect_classed_error(run_projection(list(RNA = log_counts), REFERENCE_FIT), "The model read raw counts")
   reference <- run_embedding(list(RNA = log1p(REFERENCE_COUNTS$RNA)), NULL)
   expect_gt(compute_label_accuracy(map_labels(list(RNA = log_counts), "lineage", reference), "lineage"), 0.97)
-  expect_classed_error(run_projection(QUERY_COUNTS["RNA"], reference), "The model read normalized values")
+  expect_identical(run_projection(QUERY_COUNTS["RNA"], reference), run_projection(list(RNA = log_counts), reference))
   expect_classed_error(run_projection(list(RNA = 40 * log_counts - 9), reference), "normalized differently")
   for (as in LAYERED_CONTAINERS) {
     expect_same_projection(set_data_layer(build_container(QUERY_COUNTS, as, QUERY_CELLS), "RNA", log_counts))

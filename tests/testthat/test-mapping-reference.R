@@ -99,3 +99,35 @@ test_that("the plot draws the reference, the accepted cells and the rejected cel
   expect_classed_error(PlotProjection(MAPPED, BUILT, dims = 2:3), "`dims`")
   expect_classed_error(PlotProjection(MAPPED, BUILT, group.by = "donor"), "\"donor\"")
 })
+
+test_that("a reference cannot be built from a subset of its model's cells, and keeps no unused label", {
+  expect_classed_error(build_reference(subset_counts(CITE, 1:200), fit = FIT), "40 of the model's 240 cells")
+  for (as in LAYERED_CONTAINERS) {
+    expect_classed_error(build_reference(run_embedding(build_container(CITE, as))[, -1]), "is a subset")
+  }
+  donors <- factor(rep("consented", 240), c("consented", "withdrawn"))
+  expect_identical(levels(build_reference(FIT, labels = donors)$labels$label), "consented")
+})
+
+test_that("a predictor that cannot read the query leaves its labels", {
+  query <- replace_assays(RNA = CITE$RNA[1:10, ])
+  expect_warning(result <- run_projection(query, BUILT), "\"ADT\" is not predicted")
+  expect_gt(mean(result$cells$predicted.lineage == CELLS$lineage), 0.95)
+})
+
+test_that("mapping and prediction share one reading of the query", {
+  query <- list(RNA = `rownames<-`(CITE$RNA, toupper(rownames(CITE$RNA))))
+  expect_length(grep("features matched", capture_messages(run_projection(query, BUILT, verbose = TRUE))), 1)
+})
+
+test_that("several columns are their combinations, in every function", {
+  cells <- data.frame(site = rep(1:2, 120), donor = rep(1:2, each = 120), row.names = rownames(CELLS))
+  query <- structure(CITE["RNA"], cells = cells)
+  combined <- paste(cells$site, cells$donor)
+  expect_identical(run_projection(query, BUILT, batch = c("site", "donor")),
+                   run_projection(query, BUILT, batch = combined))
+  evaluate_mixing <- function(batch) EvaluateEmbedding(query, FIT, batch = batch, space = FALSE, verbose = FALSE)
+  expect_identical(evaluate_mixing(c("site", "donor")), evaluate_mixing(combined))
+  expect_identical(get_coordinates(run_embedding(query, "RNA", batch = CELLS$lineage, condition = cells)),
+                   get_coordinates(run_embedding(query, "RNA", batch = CELLS$lineage, condition = combined)))
+})
