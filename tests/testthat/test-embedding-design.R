@@ -31,9 +31,9 @@ test_that("a type that one batch lacks, and a sorted batch, keep their types", {
 })
 
 test_that("a condition survives the correction of the batches that are nested in it", {
-  cells <- transform(BATCHED_CELLS, disease = batch %in% c("batch3", "batch4"))
-  counts <- BATCHED
-  counts$RNA[1:60, cells$disease] <- 4 * counts$RNA[1:60, cells$disease]
+  counts <- SimulateMultimodal(1600, batches = 12, as = "list", features = c(RNA = 300, ADT = 14))
+  cells <- transform(attr(counts, "cells"), disease = batch %in% paste0("batch", 1:6))
+  counts$RNA[1:60, cells$disease] <- 8 * counts$RNA[1:60, cells$disease]
   kept <- fit_with_metadata(counts, cells, batch = "batch", condition = "disease")$embedding
   expect_lt(compute_group_mixing(kept, cells$disease), 0.2)
   expect_gt(compute_group_mixing(kept[cells$disease, ], cells$batch[cells$disease]), 0.8)

@@ -12,6 +12,7 @@ use neuromdavis_core::mapping::fit_reference;
 
 use crate::assay::Modality;
 use crate::convert::{to_r_doubles, to_r_indices, to_r_matrix};
+use crate::design::to_r_batch_report;
 use crate::execution::{Execution, run_on_device};
 use crate::graph::{ObjectGraph, to_r_graph};
 use crate::job::run_job;
@@ -108,6 +109,7 @@ fn fit_embedding(request: Robj) -> List {
             loss = to_r_matrix(result.losses.view()),
             sketch = to_r_indices(&Vec::from_iter(result.sketch.iter().map(|&cell| cell as u32))),
             modalities = modalities,
+            batches = to_r_batch_report(&result.batches),
             state = state
         ))
     })

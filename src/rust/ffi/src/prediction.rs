@@ -15,6 +15,7 @@ use neuromdavis_core::{format, preprocess};
 
 use crate::assay::Modality;
 use crate::convert::{to_r_doubles, to_r_indices, to_r_matrix};
+use crate::design::to_r_batch_report;
 use crate::execution::{Execution, run_on_device};
 use crate::job::run_job;
 use crate::request::{FromR, Indices, ModelState, ParseResult};
@@ -198,6 +199,7 @@ fn train_predictor(request: Robj) -> List {
             let model = result.model.map(|(model, summary)| to_r_model(model, &summary, options));
             Ok(list!(
                 scores = to_r_scores(&result.scores),
+                batches = to_r_batch_report(&result.batches),
                 prediction = prediction.transpose()?.map(Robj::from).unwrap_or_default(),
                 model = model.map(Robj::from).unwrap_or_default()
             ))

@@ -16,8 +16,8 @@ use super::{
 };
 use crate::assay::{Assay, LoadedCells};
 use crate::integrate::{
-    Components, Design, IncompletePanel, correct_batches, impute_missing_modalities, impute_panels,
-    select_sketch,
+    BatchReport, Components, Design, IncompletePanel, correct_batches, impute_missing_modalities,
+    impute_panels, select_sketch,
 };
 use crate::preprocess::{PcaModel, PreprocessingOptions};
 
@@ -59,6 +59,7 @@ pub struct EmbeddingResult {
     pub losses: Array2<f32>,
     /// The job's index of each of the model's reference cells, in increasing order.
     pub sketch: Vec<usize>,
+    pub batches: BatchReport,
 }
 
 /// `fit_extension` gets the model without its output layers, and the sketch. It may run while those layers are
@@ -89,7 +90,7 @@ pub fn fit_embedding<B: Backend, T: Send>(
     let sketch = select_sketch(context, &all_components, options.sketch_size.unwrap_or(cell_count), rng)?;
     let uncorrected =
         (!design.is_empty()).then(|| all_components.download_cells(backend, &sketch)).transpose()?;
-    let all_components = align_cells(context, job, &modalities, all_components)?;
+    let (all_components, batches) = align_cells(context, job, &modalities, all_components)?;
     let mut components = all_components.download_cells(backend, &sketch)?;
     let batch_offsets = uncorrected.map(|cells| cells.values - &components.values);
     impute_missing_modalities(context, &mut components, rng)?;
@@ -129,7 +130,7 @@ pub fn fit_embedding<B: Backend, T: Send>(
         extend();
     }
     model.modalities.iter_mut().zip(readouts?).for_each(|(modality, readout)| modality.readout = readout);
-    Ok((model, EmbeddingResult { cells, graph, losses, sketch }, extension?))
+    Ok((model, EmbeddingResult { cells, graph, losses, sketch, batches }, extension?))
 }
 
 /// Completes partial panels from cells that are matched across batches, then corrects the batches.
@@ -138,7 +139,7 @@ fn align_cells<B: Backend>(
     job: &EmbeddingJob,
     modalities: &[ModalityModel],
     components: Components<B::Matrix>,
-) -> Result<Components<B::Matrix>> {
+) -> Result<(Components<B::Matrix>, BatchReport)> {
     let rng = &mut create_rng(job.seed, BATCH_STREAM);
     let panels: Vec<IncompletePanel> = (job.modalities.iter().zip(modalities).enumerate())
         .flat_map(|(index, (input, modality))| IncompletePanel::find_all(index, &input.assay, &modality.pca))
@@ -146,8 +147,10 @@ fn align_cells<B: Backend>(
     let correct = |components: &mut Components<B::Matrix>, rng: &mut Rng| {
         correct_batches(context, components, &job.design, job.options.batch_strength, rng)
     };
-    let mut components = impute_panels(context, &panels, components, correct, rng)?;
-    correct(&mut components, rng).map(|()| components)
+    let mut components =
+        impute_panels(context, &panels, components, |cells, rng| correct(cells, rng).map(drop), rng)?;
+    let model = correct(&mut components, rng)?;
+    Ok((components, model.map(|model| model.report).unwrap_or_default()))
 }
 
 fn preprocess_modalities<'a, B: Backend + 'a>(
@@ -155,13 +158,10 @@ fn preprocess_modalities<'a, B: Backend + 'a>(
     job: &EmbeddingJob,
     get_sample: impl Fn(usize) -> Result<Arc<LoadedCells<'a, B>>>,
 ) -> Result<(Vec<ModalityModel>, Components<B::Matrix>)> {
-    let is_correcting = !job.design.batches.is_empty() && job.options.batch_strength > 0.0;
-    let groups = is_correcting.then(|| job.design.build_groups(job.design.batches[0].len()));
     let preprocess = |(modality, input): (usize, &ModalityInput)| {
         let rng = &mut create_rng(job.seed, PCA_STREAM);
-        let (pca, scores) =
-            PcaModel::fit(context, get_sample(modality)?, &input.preprocessing, groups.as_ref(), rng)
-                .map_err(|error| error.with_modality(&input.name))?;
+        let (pca, scores) = PcaModel::fit(context, get_sample(modality)?, &input.preprocessing, None, rng)
+            .map_err(|error| error.with_modality(&input.name))?;
         let reconstructs_features = job.reconstructs_features(input);
         let (name, weight, readout) = (input.name.clone(), input.weight, FeatureReadout::default());
         Ok((ModalityModel { name, pca, weight, reconstructs_features, readout }, scores))

@@ -16,7 +16,7 @@ mod sketch;
 mod sketch_neighbors;
 mod weights;
 
-pub use batch::{Design, correct_batches};
+pub use batch::{BatchMatching, BatchReport, Design, correct_batches};
 pub use batch_transfer::subtract_neighbor_offsets;
 pub use components::Components;
 pub use graph::{build_snn_graph, symmetrize_graph};

@@ -8,7 +8,6 @@ use ml::regression::{Method, Output, RegressionModel, TrainingData};
 use ndarray::Array2;
 use rayon::prelude::*;
 
-use super::batches::remove_target_offsets;
 use super::input_selection::{InputSelector, weight_columns};
 use super::inputs::{EncodedCells, FeatureSample, Inputs, MAX_SAMPLE_CELL_COUNT, gather_columns};
 use super::profile_axes::ProfileAxes;
@@ -56,11 +55,7 @@ impl<B: Backend> Trainer<'_, B> {
             let corrected =
                 inputs.batches.as_ref().map_or(&inputs.components, |batches| &batches.corrected_components);
             if let Some(batches) = &inputs.batches {
-                let columns = inputs.list_columns(modalities);
-                let components = gather_columns(corrected, &targets.cells, &columns, columns.len());
-                let batch_of_row =
-                    Vec::from_iter(targets.cells.iter().map(|&cell| batches.batch_of_cell[cell as usize]));
-                remove_target_offsets(context, scores, components.view(), &batch_of_row, &train_rows, rng)?;
+                batches.remove_target_offsets(scores, &targets.cells, &train_rows)?;
             }
             let train_targets = gather_rows(scores.view(), &train_rows);
             let selector = InputSelector::fit(

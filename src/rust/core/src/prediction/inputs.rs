@@ -16,7 +16,7 @@ use super::input_selection::InputSelector;
 use super::profile_axes::ProfileAxes;
 use super::{Job, stream};
 use crate::assay::{Assay, LoadedCells};
-use crate::integrate::{Components, correct_batches};
+use crate::integrate::Components;
 use crate::preprocess::{NormalizedMatrix, PcaModel, PreprocessingOptions};
 
 /// Markers, profile axes and target bases are learned from at most this many cells and nonzero values.
@@ -40,7 +40,7 @@ pub struct Inputs<'a> {
     /// Each modality has a total variance of about one. A cell that lacks it has zeros.
     pub components: Array2<f32>,
     /// In training with several batches.
-    pub batches: Option<TrainingBatches>,
+    pub batches: Option<TrainingBatches<'a>>,
 }
 
 /// For some cells, the regression inputs under each selector, and the scores on each set of profile axes.
@@ -71,8 +71,6 @@ impl<'a> Inputs<'a> {
         is_included: impl Fn(u32) -> bool,
     ) -> Result<(Self, Vec<FeatureSample<B>>)> {
         let rng = &mut random::create_rng(job.seed, stream::INPUTS);
-        let groups =
-            (!job.design.is_empty()).then(|| job.design.build_groups(job.target.assay.columns.len()));
         let (mut modalities, mut scores, mut samples) = (Vec::new(), Vec::new(), Vec::new());
         for &Input { assay, ref preprocessing } in &job.inputs {
             let mut cells = assay.list_present_cells();
@@ -84,7 +82,7 @@ impl<'a> Inputs<'a> {
                 context,
                 Arc::new(LoadedCells::new(context.backend, assay, &sample)?),
                 preprocessing,
-                groups.as_ref(),
+                None,
                 rng,
             )?;
             samples.push(FeatureSample::read(
@@ -97,16 +95,7 @@ impl<'a> Inputs<'a> {
             scores.push(pca_scores);
         }
         let components = Components::new(context.backend, scores)?;
-        let mut batches = None;
-        if let Some(groups) = groups {
-            let mut corrected =
-                components.select_resident(context.backend, &Vec::from_iter(0..components.cell_count()))?;
-            correct_batches(context, &mut corrected, job.design, 1.0, rng)?;
-            batches = Some(TrainingBatches {
-                batch_of_cell: groups.group_of_cell,
-                corrected_components: context.backend.download_owned(corrected.values)?,
-            });
-        }
+        let batches = TrainingBatches::fit(context, &components, job.design, rng)?;
         Ok((
             Self { modalities, components: context.backend.download_owned(components.values)?, batches },
             samples,

@@ -125,7 +125,7 @@ impl Scores {
         }
         let mut rows_by_batch = BTreeMap::<_, Vec<u32>>::new();
         for (row, &cell) in (0..).zip(&part.cells) {
-            let batch = trainer.inputs.batches.as_ref().map(|batches| batches.batch_of_cell[cell as usize]);
+            let batch = trainer.inputs.batches.as_ref().map(|batches| batches.matching.get_group(cell));
             rows_by_batch.entry(batch).or_default().push(row);
         }
         for (batch, rows) in rows_by_batch {

@@ -16,7 +16,7 @@ use super::model::Head;
 use super::splits::{Split, find_originals};
 use super::targets::Targets;
 use super::*;
-use crate::integrate::Design;
+use crate::integrate::{BatchReport, Design};
 use crate::preprocess::Normalizer;
 
 /// A model that is refitted on all the cells runs no further random fold once this many cells were tested.
@@ -49,6 +49,7 @@ pub struct TrainingResult {
     /// For `Goal::OutOfFold`.
     pub prediction: Option<Prediction>,
     pub scores: Scores,
+    pub batches: BatchReport,
 }
 
 /// One head to train.
@@ -148,7 +149,9 @@ pub fn train_predictor<B: Backend>(
     }
     let feature_deviations = samples.into_iter().map(|sample| sample.deviations).collect();
     let pca_models = inputs.modalities.into_iter().map(|(_, pca)| Cow::into_owned(pca)).collect();
+    let batches = inputs.batches.as_ref().map(|batches| batches.report.clone()).unwrap_or_default();
     Ok(TrainingResult {
+        batches,
         model: summary.map(|summary| (Model { pca_models, feature_deviations, heads }, summary)),
         prediction: (goal == Goal::OutOfFold).then_some(prediction),
         scores,

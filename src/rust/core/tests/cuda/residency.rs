@@ -133,11 +133,10 @@ fn batch_correction_downloads_only_a_sample() {
     let [small, large] = [12_100, 12_600].map(|cell_count| {
         let batches = Vec::from_iter((0..cell_count as u32).map(|cell| cell % 2));
         let mut values = draw_normal(&mut create_rng(1, 0), (cell_count, 2), 1.0);
-        values
-            .column_mut(0)
-            .iter_mut()
-            .zip(&batches)
-            .for_each(|(value, &batch)| *value += 2.0 * batch as f32);
+        for (cell, mut row) in values.rows_mut().into_iter().enumerate() {
+            row[0] += 5.0 * batches[cell] as f32;
+            row[1] += 10.0 * (cell / 2 % 3) as f32 - 10.0;
+        }
         let (zeros, design) =
             (Array2::zeros((cell_count, 1)), Design { batches: vec![batches], ..Design::default() });
         let present = zeros.mapv(|_: f32| true);
@@ -150,7 +149,7 @@ fn batch_correction_downloads_only_a_sample() {
         };
         let mut components = components.upload(&cuda).unwrap();
         let bytes = count_bytes(&cuda, |context| {
-            correct_batches(context, &mut components, &design, 1.0, &mut create_rng(1, 0)).unwrap()
+            correct_batches(context, &mut components, &design, 1.0, &mut create_rng(1, 0)).unwrap();
         });
         let values = components.download(&cuda).unwrap().values;
         let gap = values.slice(ndarray::s![1..;2, 0]).mean().unwrap()

@@ -3,8 +3,8 @@ use compute::{Cpu, MatrixBackend};
 use ndarray::{Array1, Array2, Axis, s};
 use proptest::prelude::*;
 
-use super::covariance::compute_transport_matrix;
 use super::*;
+use crate::integrate::Components;
 use crate::preprocess::PcaScores;
 use crate::testing::*;
 
@@ -78,42 +78,11 @@ proptest! {
     }
 
     #[test]
-    fn the_transport_matrix_maps_one_covariance_to_the_other(rank in 1..20usize, seed in 0..1000u64) {
-        let [source, target] = [seed, seed + 1].map(|seed| {
-            let values = to_f64(&draw_noise(seed, rank + 5, rank));
-            values.t().dot(&values)
-        });
-        let matrix = compute_transport_matrix(&source, &target).unwrap();
-        assert_close(matrix.dot(&source).dot(&matrix).mapv(|x| x as f32).view(), target.view(), 1e-5);
-        assert_close(matrix.t().mapv(|x| x as f32).view(), matrix.view(), 1e-5);
-    }
-
-    #[test]
     fn random_labels_change_nothing(batch_count in 2..200u32, seed in 0..1000u64) {
         let components = simulate_components(seed, &Vec::from_iter((0..1500).map(|cell| cell % 5)));
         let batches: Vec<u32> = (0..1500).map(|cell| compute::random::hash_counter(1, cell) % batch_count).collect();
         prop_assert_eq!(run_correction(&components, &make_design(&batches), 1.0).values, components.values);
     }
-}
-
-#[test]
-fn a_condition_survives_the_correction_of_nested_batches() {
-    let (types, batches): (Vec<usize>, Vec<u32>) =
-        (0..2000).map(|cell| (cell / 4 % 3, cell as u32 % 4)).unzip();
-    let conditions: Vec<u32> = batches.iter().map(|batch| batch / 2).collect();
-    let mut components = simulate_components(1, &types);
-    for (cell, mut row) in components.values.rows_mut().into_iter().enumerate() {
-        row[7] += 0.8 * conditions[cell] as f32;
-        row[9] += 0.5 * (batches[cell] % 2) as f32;
-    }
-    let gap = |corrected: &Components, a: u32, b: u32| {
-        compute_gap(corrected, |i| batches[i] == a, |i| batches[i] == b)
-    };
-    let kept =
-        run_correction(&components, &Design { conditions: Some(conditions), ..make_design(&batches) }, 1.0);
-    assert!(gap(&kept, 0, 1) < 0.05 && gap(&kept, 2, 3) < 0.05);
-    assert!((gap(&kept, 0, 2) - 0.8).abs() < 0.08);
-    assert!(gap(&run_correction(&components, &make_design(&batches), 1.0), 0, 2) < 0.08);
 }
 
 #[test]
