@@ -31,11 +31,15 @@ compute_baseline_rates <- function(probe) {
   tail_size <- max(length(probe$cells) %/% 20, 20)
   if (length(probe$cells) < 2 * tail_size || length(features) < 2) return(rates)
   entries <- probe$read(features)
-  is_detected <- matrix(0, length(probe$cells), length(features))
-  is_detected[cbind(entries$cell, match(entries$feature, features))] <- 1
-  standardized <- t((t(is_detected) - rates[features]) / sqrt(rates[features] * (1 - rates[features])))
-  axes <- eigen(crossprod(standardized), symmetric = TRUE)$vectors[, seq_len(min(length(features), 10))]
-  tails <- apply(standardized %*% axes, 2, function(scores) {
+  cell_count <- length(probe$cells)
+  rates <- rates[features]
+  deviations <- sqrt(rates * (1 - rates))
+  columns <- match(entries$feature, features)
+  scaled <- Matrix::sparseMatrix(entries$cell, columns, x = 1 / deviations[columns],
+                                 dims = c(cell_count, length(rates)))
+  correlations <- as.matrix(Matrix::crossprod(scaled)) / cell_count - tcrossprod(rates / deviations)
+  axes <- eigen(correlations, symmetric = TRUE)$vectors[, seq_len(min(length(rates), 10))]
+  tails <- apply(as.matrix(scaled %*% axes), 2, function(scores) {
     order(round(scores, 6))[c(seq_len(tail_size), length(scores) + 1 - seq_len(tail_size))]
   })
   counts <- probe$count(c(tails), rep(seq_len(2 * ncol(tails)), each = tail_size))
