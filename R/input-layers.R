@@ -164,19 +164,14 @@ abort_mixed_values <- function(selected, name) {
 }
 
 # A placeholder such as -9999 among normalized values would dominate every variance.
-find_extreme_cells <- function(magnitudes) {
-  if (sum(magnitudes > 0) < 20) return(integer())
-  typical <- stats::quantile(magnitudes[magnitudes > 0], 0.9, names = FALSE)
-  if (typical > MAX_LOG_VALUE) integer() else which(magnitudes > 100 * typical)
-}
-
 check_extreme_cells <- function(layers, name) {
   magnitudes <- pmax(collect_layer_field(layers, "maxima"), -collect_layer_field(layers, "minima"))
-  extreme <- find_extreme_cells(magnitudes)
+  typical <- stats::quantile(magnitudes[magnitudes > 0], 0.9, names = FALSE)
+  extreme <- if (sum(magnitudes > 0) >= 20 && typical <= MAX_LOG_VALUE) which(magnitudes > 100 * typical)
   if (!length(extreme)) return(invisible())
   abort_with_class("input", format_names(name), " holds values of magnitude up to ", signif(max(magnitudes), 4),
                    " in the cells ", format_names(collect_layer_field(layers, "cells")[extreme] %||% extreme),
                    ", where other cells reach about ", signif(max(magnitudes[-extreme]), 2),
                    ". Remove those cells, or set the values to NA and mark them in `unmeasured`. If they are real, ",
-                   "pass `layer = \"data\"`.")
+                   "give the assay the kind \"other\" in `kinds`.")
 }

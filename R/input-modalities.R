@@ -173,8 +173,7 @@ read_assay_modality <- function(assay, execution_options, layer = NULL, mask = N
   modality$is_depth_corrected <- if (isTRUE(assay$corrected)) TRUE
   modality$is_kind_inferred <- assay$is_kind_inferred
   if (selected$source == "data" && kind != "other") {
-    # Prediction leaves a target's extreme cells out of training.
-    if (!is_target && is.null(layer)) check_extreme_cells(modality$layers, name)
+    check_extreme_cells(modality$layers, name)
     scale <- infer_value_scale(modality$layers, name)
     if (!is.na(scale$base %||% NA)) modality$scale <- scale
   }

@@ -7,7 +7,7 @@
 #' Cells are compared by direction on the axes that separate the reference's clusters. Each cell weights its
 #' modalities by how clearly they match a cluster. Features are matched by name, and peaks by overlap. A modality
 #' that has only some of the reference's features, such as a small antibody panel, is compared on those. At least
-#' one modality must cover half of the model's explained variance.
+#' one modality must cover half of the model's explained variance, or 150 of its genes.
 #'
 #' Without `batch`, a cell gets the same result alone as among others. With `batch`, each batch's offset from the
 #' reference is estimated from its cells. That assumes nothing about the composition of the batch: a sorted

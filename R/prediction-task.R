@@ -16,7 +16,7 @@ read_task <- function(object, from, to, features, group.by, batch, control, laye
                           unmeasured = unmeasured, target = to,
                           samples = c(list_design_columns(object, group.by, "group.by"), batch_columns))
   for (name in from) check_paired(task$modalities[c(name, to)])
-  task$target <- drop_extreme_targets(task$modalities[[to]], task)
+  task$target <- task$modalities[[to]]
   task$control <- as_core_control(control, task$target$kind)
   resolved <- resolve_prediction_control(control, task$target$kind)
   task$modalities <- lapply(task$modalities[from], configure_input_modality, resolved, execution_options)
@@ -31,21 +31,6 @@ read_task <- function(object, from, to, features, group.by, batch, control, laye
   task$features <- select_target_features(task$target, features, resolved$max_target_count, execution_options)
   task$target$chosen <- sort(task$features)
   task
-}
-
-# A placeholder such as -9999 among normalized values would dominate the fit, so its cell counts as unmeasured.
-drop_extreme_targets <- function(target, input) {
-  if (target$source != "data" || target$kind == "other") return(target)
-  magnitudes <- pmax(gather_cell_statistic(target, "maxima"), -gather_cell_statistic(target, "minima"), 0, na.rm = TRUE)
-  extreme <- find_extreme_cells(magnitudes)
-  if (!length(extreme)) return(target)
-  labels <- which(input$rows %in% extreme)
-  warning(warningCondition(paste0(
-    format_names(target$name), " holds values of magnitude up to ", signif(max(magnitudes), 4), " in the cells ",
-    format_names(input$names[labels] %||% labels), ". They are left out of training."
-  ), class = "neuromdavis_input_warning"))
-  target$layer_of_cell[extreme] <- target$column_of_cell[extreme] <- NA_integer_
-  target
 }
 
 configure_input_modality <- function(modality, resolved, execution_options) {

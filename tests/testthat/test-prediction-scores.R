@@ -46,10 +46,7 @@ test_that("a feature that only separates types has no correlation within cluster
   expect_gt(scores$within.cluster.correlation[2], 0.7)
 })
 
-test_that("a cell with placeholder target values is left out of training", {
+test_that("a cell with placeholder target values is an error that names it", {
   target <- replace(measured, col(measured) == 7, -9999)
-  expect_warning(model <- train_adt(list(RNA = data$RNA, ADT = target)), colnames(target)[7],
-                 class = "neuromdavis_input_warning")
-  expect_equal(predict(model, data), predict(train_adt(list(RNA = data$RNA, ADT = measured[, -7])), data),
-               tolerance = 1e-4)
+  expect_classed_error(train_adt(list(RNA = data$RNA, ADT = target)), colnames(target)[7])
 })
