@@ -1,6 +1,6 @@
 # What every stored model shares: plain R data with a format version and a checksum, and the core's state as bytes.
 
-MODEL_FORMAT <- 2L
+MODEL_FORMAT <- 3L
 
 new_model <- function(fields, class) {
   model <- c(list(format = MODEL_FORMAT), fields)

@@ -183,20 +183,8 @@ read_assay_modality <- function(assay, execution_options, layer = NULL, mask = N
 get_default_preprocessing <- function(modality) {
   feature_count <- length(modality$features)
   shared_count <- feature_count - length(list_unmeasured_features(modality))
-  normalization <- switch(
-    if (modality$source == "counts") modality$kind else "other",
-    rna = "log_normalize",
-    adt = if (shared_count < MIN_CLR_FEATURE_COUNT) "log" else "clr",
-    atac = "tf_idf",
-    "identity"
-  )
-  list(
-    normalization = normalization,
-    scaling = if (modality$kind %in% c("atac", "reduction")) "center_only" else "unit_variance",
-    max_feature_count = if (modality$kind %in% c("rna", "other")) 2000L else feature_count,
-    rank = switch(modality$kind, adt = 18L, reduction = feature_count, 30L),
-    max_depth_correlation = if (modality$kind == "atac") MAX_DEPTH_CORRELATION
-  )
+  call_core("get_default_preprocessing", kind = modality$kind, has_counts = modality$source == "counts",
+            feature_count = feature_count, shared_count = shared_count)
 }
 
 describe_modality <- function(modality) {

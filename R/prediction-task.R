@@ -34,13 +34,8 @@ read_task <- function(object, from, to, features, group.by, batch, control, laye
 }
 
 configure_input_modality <- function(modality, resolved, execution_options) {
-  changes <- list(rank = resolved$input_rank, max_depth_correlation = NULL)
-  if (modality$kind == "rna") changes[c("max_feature_count", "scaling")] <- list(resolved$max_gene_count, "pareto")
-  if (!resolved$uses_depth && modality$preprocessing$normalization %in% c("log_normalize", "tf_idf")) {
-    changes[c("normalization", "scaling")] <- list("log_profile", "poisson")
-    log_message(execution_options, format_names(modality$name), ": predicting from depth-free profiles of its counts.")
-  }
-  modality$preprocessing <- utils::modifyList(modality$preprocessing, changes)
+  modality$preprocessing$rank <- resolved$input_rank
+  if (modality$kind == "rna") modality$preprocessing$max_feature_count <- resolved$max_gene_count
   modality
 }
 

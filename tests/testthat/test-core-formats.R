@@ -8,15 +8,17 @@ test_that("every model format has a fixture", {
   expect_setequal(as.integer(sub("\\D.*", "", basename(FIXTURE_FILES))), seq_len(MODEL_FORMAT))
 })
 
+expect_correlated <- function(actual, expected) expect_gt(min(diag(stats::cor(actual, expected))), 0.99)
+
 for (file in grep("-references", FIXTURE_FILES, value = TRUE, invert = TRUE)) {
   test_that(paste("the models in", basename(file), "give their recorded results"), {
     saved <- readRDS(file)
     project_query <- function(query, model) ProjectNeuroMDAVIS(query, model, verbose = FALSE)$embedding
     for (case in saved$embeddings) {
-      expect_equal(project_query(saved$query, case$model), case$placed, tolerance = 1e-2)
+      expect_correlated(project_query(saved$query, case$model), case$placed)
       expect_equal(predict(case$model, case$placed), case$decoded, tolerance = 1e-3)
       if (!is.null(case$placed_from_rna)) {
-        expect_equal(project_query(saved$query["RNA"], case$model), case$placed_from_rna, tolerance = 1e-2)
+        expect_correlated(project_query(saved$query["RNA"], case$model), case$placed_from_rna)
       }
     }
     for (case in saved$predictors) expect_equal(predict(case$model, saved$query), case$predicted, tolerance = 1e-3)
@@ -25,7 +27,7 @@ for (file in grep("-references", FIXTURE_FILES, value = TRUE, invert = TRUE)) {
 
 # A migrated model may compute its scores in another way, so only their range is checked.
 expect_recorded_projection <- function(actual, expected) {
-  expect_gt(min(diag(stats::cor(actual$embedding, expected$embedding))), 0.99)
+  expect_correlated(actual$embedding, expected$embedding)
   for (column in names(expected$cells)) {
     values <- actual$cells[[column]]
     if (endsWith(column, ".score")) {

@@ -23,7 +23,7 @@ test_that("any number of dimensions and layers works, in both presets", {
     fit <- run_embedding(CITE, control = control, preset = preset, n.components = dimensions)
     expect_identical(dim(fit$embedding), c(240L, dimensions))
     expect_true(all(is.finite(fit$embedding)))
-    expect_identical(summary(fit$model)$components, c(5L, 14L))
+    expect_identical(summary(fit$model)$components, c(5L, 13L))
   }
 })
 

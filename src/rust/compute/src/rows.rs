@@ -1,6 +1,6 @@
 //! Parallel row operations on host matrices.
 
-use ndarray::{Array2, ArrayView1, ArrayView2, Zip};
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis, Zip};
 use rayon::prelude::*;
 
 const MIN_VALUES_PER_TASK: usize = 1 << 15;
@@ -51,8 +51,27 @@ pub fn hstack(blocks: &[ArrayView2<f32>]) -> Array2<f32> {
     })
 }
 
+/// Groups x columns: the mean of each group's rows, or zero if it has none. Also returns the groups' sizes.
+pub fn average_groups(
+    matrix: ArrayView2<f32>,
+    group_of_row: &[u32],
+    group_count: usize,
+) -> (Array2<f32>, Array1<f32>) {
+    let (mut sums, mut sizes) =
+        (Array2::zeros((group_count, matrix.ncols())), Array1::<f32>::zeros(group_count));
+    for (row, &group) in matrix.rows().into_iter().zip(group_of_row) {
+        sums.row_mut(group as usize).scaled_add(1.0, &row);
+        sizes[group as usize] += 1.0;
+    }
+    (sums / sizes.mapv(|size| size.max(1.0)).insert_axis(Axis(1)), sizes)
+}
+
 /// `out[rows[i]] = source[i]`
-pub fn scatter_rows(out: &mut Array2<f32>, rows: &[impl Copy + TryInto<usize>], source: ArrayView2<f32>) {
+pub fn scatter_rows<T: Copy>(
+    out: &mut Array2<T>,
+    rows: &[impl Copy + TryInto<usize>],
+    source: ArrayView2<T>,
+) {
     for (i, &row) in rows.iter().enumerate() {
         let out = out.row_mut(row.try_into().unwrap_or(usize::MAX));
         copy_row(out.into_slice().expect("rows are contiguous"), source, i);

@@ -2,10 +2,12 @@
 //! depends on R.
 //!
 //! Modules import in one direction:
-//! `format -> {mapping, prediction, evaluation} -> embedding -> integrate -> preprocess -> assay`.
+//! `format -> {mapping, prediction, evaluation} -> embedding -> integrate -> encoder -> preprocess -> assay`.
 
+mod ablation;
 pub mod assay;
 pub mod embedding;
+pub mod encoder;
 pub mod evaluation;
 pub mod format;
 pub mod integrate;

@@ -3,7 +3,7 @@
 use extendr_api::prelude::*;
 use ndarray::ArrayView2;
 use neuromdavis_core::assay::{self as core, Assay, CellLocation, Layer, LayerSource, ValidationError};
-use neuromdavis_core::preprocess::PreprocessingOptions;
+use neuromdavis_core::encoder::{EncoderOptions, ModalityKind};
 
 use crate::execution::Execution;
 use crate::job::run_job;
@@ -28,7 +28,14 @@ requests! {
         layer_of_cell: Indices,
         column_of_cell: Indices,
         pub selected_features: Option<Indices>,
-        preprocessing: Serde<PreprocessingOptions>,
+        preprocessing: Serde<EncoderOptions>,
+    }
+
+    struct DefaultsRequest {
+        kind: Serde<ModalityKind>,
+        has_counts: bool,
+        feature_count: usize,
+        shared_count: usize,
     }
 
     struct ValidationRequest {
@@ -74,10 +81,18 @@ impl Modality {
         }
     }
 
-    pub fn get_preprocessing(&self) -> PreprocessingOptions {
+    pub fn get_encoder_options(&self) -> EncoderOptions {
         let features = self.selected_features.as_ref().map(|features| features.0.clone());
-        PreprocessingOptions { features, ..self.preprocessing.0.clone() }
+        EncoderOptions { features, ..self.preprocessing.0.clone() }
     }
+}
+
+#[extendr]
+fn get_default_preprocessing(request: Robj) -> List {
+    run_job(request, |DefaultsRequest { kind, has_counts, feature_count, shared_count }| {
+        let options = EncoderOptions::new(kind.0, has_counts, feature_count, shared_count);
+        Ok(extendr_api::serializer::to_robj(&options).expect("options are plain data"))
+    })
 }
 
 #[extendr]
@@ -141,6 +156,7 @@ fn count_detections(request: Robj) -> List {
 
 extendr_module! {
     mod assay;
+    fn get_default_preprocessing;
     fn validate_matrix;
     fn gather_entries;
     fn count_detections;

@@ -8,7 +8,6 @@ use neuromdavis_core::embedding::{
 };
 use neuromdavis_core::format;
 use neuromdavis_core::integrate::Design;
-use neuromdavis_core::mapping::fit_reference;
 
 use crate::assay::Modality;
 use crate::convert::{to_r_doubles, to_r_indices, to_r_matrix};
@@ -66,7 +65,7 @@ fn build_job(
     let modalities = inputs.iter().map(|input| ModalityInput {
         name: input.name.clone(),
         assay: input.modality.as_assay(),
-        preprocessing: input.modality.get_preprocessing(),
+        encoder: input.modality.get_encoder_options(),
         weight: input.weight,
         hidden_layers: input.hidden_layers.clone(),
     });
@@ -91,15 +90,21 @@ fn fit_embedding(request: Robj) -> List {
             Workload::Training { cell_count: cells }
         };
         let (reference, result) =
-            run_on_device!(execution, workload, |context| fit_reference(context, &job))?;
-        let describe_modality = |ModalityModel { pca, .. }: &ModalityModel| {
-            let variance_fractions = to_r_doubles(&pca.compute_variance_fractions());
-            list!(used = to_r_indices(&pca.features), signal = variance_fractions, rank = pca.rank() as i32)
+            run_on_device!(execution, workload, |context| neuromdavis_core::embedding::fit_embedding(
+                context, &job
+            ))?;
+        let describe_modality = |ModalityModel { encoder, .. }: &ModalityModel| {
+            let variance_fractions = to_r_doubles(&encoder.compute_variance_fractions());
+            list!(
+                used = to_r_indices(&encoder.features),
+                signal = variance_fractions,
+                rank = encoder.rank() as i32
+            )
         };
-        let modalities = List::from_values(reference.embedding.modalities.iter().map(describe_modality));
+        let modalities = List::from_values(reference.modalities.iter().map(describe_modality));
         let (state, graph) = execution.run_interruptible(|_| {
             let order_graph = || result.graph.map(|graph| ObjectGraph::new(graph, &rows.0));
-            Ok(rayon::join(|| format::encode_reference(reference), order_graph))
+            Ok(rayon::join(|| format::encode_embedding(reference), order_graph))
         })?;
         let state = Raw::from_bytes(&{ state });
         let graph = graph.map(|graph| to_r_graph(&execution, graph)).transpose()?;
@@ -118,7 +123,7 @@ fn fit_embedding(request: Robj) -> List {
 #[extendr]
 fn decode_embedding(request: Robj) -> List {
     run_job(request, |DecodeRequest { execution, state, coordinates, modality, features, batch }| {
-        let model = format::decode_reference(state.as_bytes())?.embedding;
+        let model = format::decode_embedding(state.as_bytes())?;
         let batch = batch.map(|batch| batch.0[0] as usize);
         let values =
             run_on_device!(execution, Workload::Applying { cell_count: coordinates.nrows() }, |context| {

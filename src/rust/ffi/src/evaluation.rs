@@ -115,7 +115,7 @@ fn score_mixing(request: Robj) -> List {
 fn compute_joint_space(request: Robj) -> List {
     run_job(request, |SpaceRequest { execution, modalities }| {
         let inputs: Vec<_> =
-            modalities.iter().map(|modality| (modality.as_assay(), modality.get_preprocessing())).collect();
+            modalities.iter().map(|modality| (modality.as_assay(), modality.get_encoder_options())).collect();
         let seed = execution.seed();
         Ok(to_r_matrix(
             execution
@@ -129,7 +129,7 @@ fn compute_joint_space(request: Robj) -> List {
 fn read_measured_values(request: Robj) -> List {
     run_job(request, |MeasuredValuesRequest { execution, modality, cells, features }| {
         let (assay, normalization, seed) =
-            (modality.as_assay(), modality.get_preprocessing().normalization, execution.seed());
+            (modality.as_assay(), modality.get_encoder_options().normalization, execution.seed());
         let values = execution.run_interruptible(|_| {
             evaluation::read_measured_values(&assay, normalization, &cells.0, &features.0, seed)
         })?;

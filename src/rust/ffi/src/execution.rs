@@ -41,6 +41,11 @@ macro_rules! run_on_device {
         let (device, workload) = ($execution.device.0, $workload);
         $execution
             .run_interruptible(|progress| {
+                // The ablation runs on the CPU, and leaving the other backend out halves its build time.
+                #[cfg(feature = "ablation")]
+                let on_cuda =
+                    |_: &compute::Cuda| Err(compute::Error::NoGpu("This build has no CUDA backend.".into()));
+                #[cfg(not(feature = "ablation"))]
                 let on_cuda = |cuda: &compute::Cuda| {
                     let $context = compute::Context::new(cuda, progress);
                     $job

@@ -1,11 +1,11 @@
 //! Jobs of cross-modal prediction.
 
-use compute::{Result, random};
+use compute::{Cpu, Result, random};
 use extendr_api::prelude::*;
 use ml::device::Workload;
 use ml::regression::{Hyperparameter, Method, Preset, Setting, Settings};
 use ndarray::Array2;
-use neuromdavis_core::assay::Assay;
+use neuromdavis_core::assay::{Assay, LoadedCells};
 use neuromdavis_core::integrate::Design;
 use neuromdavis_core::prediction::{
     self as core, Attribution, CellGroups, Goal, Input, Job, Model, ModelSummary, Part, Prediction,
@@ -114,11 +114,11 @@ impl Task {
         let inputs = self.modalities.iter().zip(&assays);
         let job = Job {
             inputs: inputs
-                .map(|(modality, assay)| Input { assay, preprocessing: modality.get_preprocessing() })
+                .map(|(modality, assay)| Input { assay, encoder: modality.get_encoder_options() })
                 .collect(),
             target: TargetAssay {
                 assay: &target,
-                normalization: self.target.get_preprocessing().normalization,
+                normalization: self.target.get_encoder_options().normalization,
                 features: &self.target.selected_features.as_ref().expect("a target has selected features").0,
             },
             groups: self.groups.as_ref().map(|groups| &groups.0[..]),
@@ -163,12 +163,13 @@ fn estimate_predictor_memory(request: Robj) -> List {
 #[extendr]
 fn select_variable_features(request: Robj) -> List {
     run_job(request, |VariableFeaturesRequest { execution, modality }| {
-        let (assay, options) = (modality.as_assay(), modality.get_preprocessing());
+        let (assay, options) = (modality.as_assay(), modality.get_encoder_options());
         let sample = assay.sample_cells(&mut random::create_rng(execution.seed(), TARGET_SAMPLE_STREAM));
         let features = execution.run_interruptible(|_| {
+            let cells = LoadedCells::new(&Cpu, &assay, &sample)?;
             preprocess::select_variable_features(
-                &assay,
-                &sample,
+                &cells,
+                &preprocess::FeatureStatistics::compute(&cells)?,
                 options.normalization,
                 options.max_feature_count,
             )
@@ -303,8 +304,11 @@ fn to_r_scores(scores: &Scores) -> List {
 }
 
 fn to_r_model(model: Model, summary: &ModelSummary, options: &PredictionOptions) -> List {
-    let modalities = model.pca_models.iter().map(|pca| {
-        list!(used = to_r_indices(&pca.features), signal = to_r_doubles(&pca.compute_variance_fractions()))
+    let modalities = model.encoders.iter().map(|encoder| {
+        list!(
+            used = to_r_indices(&encoder.features),
+            signal = to_r_doubles(&encoder.compute_variance_fractions())
+        )
     });
     let to_number = |hyperparameter: &Hyperparameter| match *hyperparameter {
         Hyperparameter::None => None,

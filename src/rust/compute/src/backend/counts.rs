@@ -40,7 +40,4 @@ pub trait CountBackend: MatrixBackend {
     fn sum_sparse_columns(&self, sparse: &Self::Sparse) -> Result<Vec<[f64; 2]>>;
 
     fn scale_sparse(&self, sparse: Self::Sparse, scaling: SparseScaling) -> Result<Self::Sparse>;
-
-    /// Rows x 1: each row's squared distance from `center`, less that of a row of zeros.
-    fn compute_sparse_distances(&self, sparse: &Self::Sparse, center: &Self::Matrix) -> Result<Self::Matrix>;
 }

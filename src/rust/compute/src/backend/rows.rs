@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{DeviceMatrix, MatrixBackend};
-use crate::{AffineMap, BlockNormalization, ClusterOffsets, Result, RowSelection};
+use crate::{AffineMap, ClusterOffsets, Result, RowSelection};
 
 pub trait RowBackend: MatrixBackend {
     /// Writes `scale` times the `rows` and `columns` of `source` to `out`, from the row and column `corner`.
@@ -25,7 +25,13 @@ pub trait RowBackend: MatrixBackend {
         map_of_row: &[u32],
     ) -> Result<()>;
 
-    fn normalize_blocks(&self, values: &mut Self::Matrix, normalization: &BlockNormalization) -> Result<()>;
+    /// Divides each block `x` of each row by `sqrt(|x|^2 + offset)`, with one of `offsets` for each block.
+    fn normalize_blocks(
+        &self,
+        values: &mut Self::Matrix,
+        block_widths: &[usize],
+        offsets: &[f32],
+    ) -> Result<()>;
 
     /// Rows x 1: the squared distance between the rows of `left` and of `right`, or their squared norms without it.
     fn compute_row_distances(

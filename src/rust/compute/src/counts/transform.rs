@@ -1,10 +1,10 @@
 //! The parameters of operations on counts.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::UNUSED;
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Normalization {
     /// log1p of counts per 10,000.
@@ -33,8 +33,8 @@ pub struct CountTransform<'a> {
     pub normalization: Normalization,
     /// The total that log normalization and TF-IDF scale each cell to.
     pub target_depth: f64,
-    /// The features that count towards a cell's size.
-    pub size_mask: &'a [bool],
+    /// Each feature's weight in a cell's size.
+    pub size_weights: Vec<f32>,
     /// For each layer, the factor on its cells' sizes.
     pub size_corrections: Vec<f64>,
     /// The feature of each output column.
@@ -47,13 +47,13 @@ pub struct CountTransform<'a> {
 impl CountTransform<'_> {
     /// Each feature's output column, or `UNUSED`.
     pub(crate) fn list_feature_columns(&self) -> Vec<u32> {
-        let mut columns = vec![UNUSED; self.size_mask.len()];
+        let mut columns = vec![UNUSED; self.size_weights.len()];
         (0..).zip(&self.features).for_each(|(column, &feature)| columns[feature as usize] = column);
         columns
     }
 
     pub(crate) fn count_size_features(&self) -> usize {
-        self.size_mask.iter().filter(|&&is_used| is_used).count()
+        self.size_weights.iter().filter(|&&weight| weight > 0.0).count()
     }
 }
 

@@ -20,7 +20,7 @@ struct LayerMapping {
     column_of_row: Vec<u32>,
     /// Whether several rows have the same column.
     has_shared_columns: bool,
-    /// One for each row that counts towards a cell's size, and zero for the others. `None` if all count.
+    /// Each row's weight in a cell's size, or `None` if all are one.
     size_weights: Option<Vec<f32>>,
 }
 
@@ -29,6 +29,8 @@ pub struct CellReader<'a> {
     cells: &'a CellBlock<'a>,
     mappings: Vec<LayerMapping>,
     size_feature_count: f64,
+    /// Whether a cell's size is the plain sum over the output columns, which saves a pass over its counts.
+    is_sized_by_columns: bool,
 }
 
 impl<'a> CellReader<'a> {
@@ -39,15 +41,18 @@ impl<'a> CellReader<'a> {
             let column_of_row =
                 Vec::from_iter(row_features().map(|i| *column_of_feature.get(i).unwrap_or(&UNUSED)));
             let size_weights =
-                Vec::from_iter(row_features().map(|i| f32::from(transform.size_mask.get(i) == Some(&true))));
+                Vec::from_iter(row_features().map(|i| *transform.size_weights.get(i).unwrap_or(&0.0)));
             LayerMapping {
                 has_shared_columns: has_shared_targets(&column_of_row, transform.features.len()),
                 column_of_row,
-                size_weights: size_weights.contains(&0.0).then_some(size_weights),
+                size_weights: size_weights.iter().any(|&weight| weight != 1.0).then_some(size_weights),
             }
         };
         let mappings = cells.layers.iter().map(map_layer).collect();
-        Self { transform, cells, mappings, size_feature_count: transform.count_size_features() as f64 }
+        let is_sized_by_columns = (column_of_feature.iter().zip(&transform.size_weights))
+            .all(|(&column, &weight)| weight == f32::from(column != UNUSED));
+        let size_feature_count = transform.count_size_features() as f64;
+        Self { transform, cells, mappings, size_feature_count, is_sized_by_columns }
     }
 
     pub fn create_buffer(&self) -> RowBuffer {
@@ -98,7 +103,13 @@ impl<'a> CellReader<'a> {
             Normalization::Log => apply_log1p(values),
             Normalization::LogProfile => {
                 apply_log1p(values);
-                scale(values, self.compute_size(location).max(1.0).recip());
+                let size = if self.is_sized_by_columns {
+                    f64::from(ndarray::aview1(values).sum())
+                        * self.transform.size_corrections[location.layer as usize]
+                } else {
+                    self.compute_size(location)
+                };
+                scale(values, size.max(1.0).recip());
             }
             Normalization::Identity => {}
         }

@@ -91,11 +91,4 @@ impl CountBackend for Cpu {
         }
         Ok(Sparse::new(Arc::new(rows)))
     }
-
-    fn compute_sparse_distances(&self, sparse: &Sparse, center: &Matrix) -> Result<Matrix> {
-        let center = center.values();
-        let sum_row =
-            |row| sparse.entries(row).map(|(column, x)| x * (x - 2.0 * center[column])).sum::<f32>();
-        Ok(Matrix::from_column((0..sparse.nrows()).into_par_iter().map(sum_row).collect()))
-    }
 }

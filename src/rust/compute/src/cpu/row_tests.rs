@@ -1,4 +1,4 @@
-use ndarray::{Axis, s};
+use ndarray::s;
 use proptest::prelude::*;
 
 use crate::counts::{ColumnScaling, SparseScaling};
@@ -28,7 +28,7 @@ proptest! {
     }
 
     #[test]
-    fn sparse_scaling_and_distances_match_dense(row_count in 1..700usize, column_count in 1..50usize, seed in 0..99u64) {
+    fn sparse_scaling_matches_dense(row_count in 1..700usize, column_count in 1..50usize, seed in 0..99u64) {
         let values = draw_noise(seed, row_count, column_count).mapv(|x| x.max(0.0));
         let (factors, columns) = (draw_noise(1, row_count, 1).abs(), draw_noise(2, 2, column_count).abs());
         let [multipliers, limits] = [0, 1].map(|row| columns.row(row).to_vec());
@@ -37,10 +37,5 @@ proptest! {
         let mut expected = to_f64(&values) * to_f64(&factors) * to_f64(&columns).row(0);
         expected.zip_mut_with(&columns.row(1), |value, &limit| *value = value.min(limit.into()));
         assert_close(to_dense(&sparse).view(), expected.view(), 1e-6);
-
-        let center = draw_noise(3, 1, column_count);
-        let distances = (expected - to_f64(&center)).pow2().sum_axis(Axis(1)) - to_f64(&center).pow2().sum();
-        let actual = Cpu.compute_sparse_distances(&sparse, &upload_dense(&center)).unwrap();
-        assert_close(actual.view(), distances.insert_axis(Axis(1)).view(), 1e-4);
     }
 }

@@ -71,13 +71,11 @@ impl RowBackend for Cpu {
         Ok(())
     }
 
-    fn normalize_blocks(&self, values: &mut Matrix, normalization: &BlockNormalization) -> Result<()> {
-        let BlockNormalization { column_scales, block_widths, exponents, epsilon } = normalization;
+    fn normalize_blocks(&self, values: &mut Matrix, block_widths: &[usize], offsets: &[f32]) -> Result<()> {
         iterate_rows(values, 0..values.nrows()).for_each(|(_, row)| {
-            row.iter_mut().zip(column_scales).for_each(|(value, scale)| *value *= scale);
-            for (columns, &exponent) in list_block_columns(block_widths).zip(exponents) {
+            for (columns, offset) in list_block_columns(block_widths).zip(offsets) {
                 let block = &mut row[columns];
-                let factor = (aview1(block).dot(&aview1(block)) + epsilon).powf(exponent);
+                let factor = (aview1(block).dot(&aview1(block)) + offset).sqrt().recip();
                 block.iter_mut().for_each(|value| *value *= factor);
             }
         });

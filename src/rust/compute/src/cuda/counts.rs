@@ -143,9 +143,8 @@ impl CountBackend for Cuda {
 
     fn compute_cell_sizes(&self, counts: &Counts, transform: &CountTransform) -> Result<Matrix> {
         let (Counts { values, layer_of_cell }, queue) = (counts, &self.queue);
-        assert_eq!(transform.size_mask.len(), values.column_count);
-        let weights =
-            queue.upload_buffer(&Vec::from_iter(transform.size_mask.iter().map(|&x| f32::from(x))))?;
+        assert_eq!(transform.size_weights.len(), values.column_count);
+        let weights = queue.upload_buffer(&transform.size_weights)?;
         let corrections =
             queue.upload_buffer(&Vec::from_iter(transform.size_corrections.iter().map(|&x| x as f32)))?;
         let (cell_count, is_logarithmic) = (values.row_count, transform.normalization.has_log_size());
@@ -237,19 +236,6 @@ impl CountBackend for Cuda {
                 multipliers.as_ref(),
                 limits.as_ref(),
                 sparse.row_count
-            )
-        );
-        Ok(out)
-    }
-
-    fn compute_sparse_distances(&self, sparse: &Sparse, center: &Matrix) -> Result<Matrix> {
-        assert_eq!(center.count(), sparse.column_count);
-        let (row_count, ranges, entries) = (sparse.row_count, &*sparse.ranges, &*sparse.entries);
-        let mut out = self.queue.allocate_matrix(row_count, 1)?;
-        launch!(
-            self,
-            compute_sparse_distances[blocks_for_warps(row_count)](
-                &mut out, ranges, entries, center, row_count
             )
         );
         Ok(out)

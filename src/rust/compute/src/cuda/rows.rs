@@ -102,23 +102,19 @@ impl RowBackend for Cuda {
         Ok(())
     }
 
-    fn normalize_blocks(&self, values: &mut Matrix, normalization: &BlockNormalization) -> Result<()> {
-        let BlockNormalization { column_scales, block_widths, exponents, epsilon } = normalization;
+    fn normalize_blocks(&self, values: &mut Matrix, block_widths: &[usize], offsets: &[f32]) -> Result<()> {
         let (row_count, block_count) = (values.row_count, block_widths.len());
-        assert_eq!([column_scales.len(), block_widths.iter().sum()], [values.column_count; 2]);
-        let (scales, exponents) =
-            (self.queue.upload_buffer(column_scales)?, self.queue.upload_buffer(&exponents[..block_count])?);
-        let offsets = self.queue.upload_offsets(block_widths)?;
+        assert_eq!((block_widths.iter().sum(), offsets.len()), (values.column_count, block_count));
+        let (starts, offsets) =
+            (self.queue.upload_offsets(block_widths)?, self.queue.upload_buffer(offsets)?);
         launch!(
             self,
             normalize_blocks[blocks_for_threads(row_count * block_count)](
                 values,
-                &scales,
+                &starts,
                 &offsets,
-                &exponents,
                 row_count,
-                block_count,
-                *epsilon
+                block_count
             )
         );
         Ok(())

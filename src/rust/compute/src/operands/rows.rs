@@ -34,14 +34,6 @@ pub struct AffineMap {
     pub offset: Array1<f32>,
 }
 
-/// Scales each column, and then multiplies each block `x` of each row by `(|x|^2 + epsilon)^exponent`.
-pub struct BlockNormalization<'a> {
-    pub column_scales: Vec<f32>,
-    pub block_widths: &'a [usize],
-    pub exponents: Vec<f32>,
-    pub epsilon: f32,
-}
-
 /// A row's memberships are a softmax of its cosines with the centroids, over the blocks that it has.
 pub struct SoftClusters {
     /// Clusters x columns.

@@ -5,9 +5,11 @@ use ml::parity::compute_relative_error;
 use ml::regression::*;
 use ndarray::{Array2, Axis, s};
 use neuromdavis_core::assay::{Assay, MatrixView};
-use neuromdavis_core::embedding::{EmbeddingJob, EmbeddingOptions, ModalityInput, Preset};
-use neuromdavis_core::mapping::{Query, Reference, fit_reference, map_query};
-use neuromdavis_core::preprocess::{Normalization, PreprocessingOptions, Scaling};
+use neuromdavis_core::embedding::{
+    EmbeddingJob, EmbeddingModel, EmbeddingOptions, ModalityInput, Preset, fit_embedding,
+};
+use neuromdavis_core::encoder::{EncoderOptions, ModalityKind};
+use neuromdavis_core::mapping::{Query, map_query};
 
 const TYPE_COUNT: usize = 4;
 /// The allowed difference from the CPU's score. Training amplifies rounding errors to the size of a change of
@@ -31,7 +33,7 @@ pub enum Model {
 }
 
 pub enum FittedModel {
-    Embedding(Box<Reference>),
+    Embedding(Box<EmbeddingModel>),
     Regressor(Box<RegressionModel>),
 }
 
@@ -157,7 +159,7 @@ impl Model {
         let regressor = match self {
             Self::Embedding(options) => {
                 let job = build_job(data.as_assays(), options.clone());
-                let (fit, _) = fit_reference(context, &job)?;
+                let (fit, _) = fit_embedding(context, &job)?;
                 return Ok(FittedModel::Embedding(Box::new(fit)));
             }
             Self::Ridge => RidgeOptions { lambda: None }.fit(context, training_data, penalized, rng)?,
@@ -202,15 +204,10 @@ pub fn build_job(assays: [Assay<'_>; 2], options: EmbeddingOptions) -> Embedding
 }
 
 fn build_input(assay: Assay) -> ModalityInput {
-    let preprocessing = PreprocessingOptions {
-        normalization: Normalization::Identity,
-        features: None,
-        max_feature_count: assay.feature_count,
-        scaling: Scaling::UnitVariance,
-        rank: (assay.feature_count / 2).min(30),
-        max_depth_correlation: None,
-    };
-    ModalityInput { name: "simulated".into(), assay, preprocessing, weight: 1.0, hidden_layers: None }
+    let count = assay.feature_count;
+    let defaults = EncoderOptions::new(ModalityKind::Other, false, count, count);
+    let encoder = EncoderOptions { max_feature_count: count, rank: (count / 2).min(30), ..defaults };
+    ModalityInput { name: "simulated".into(), assay, encoder, weight: 1.0, hidden_layers: None }
 }
 
 impl FittedModel {
@@ -224,6 +221,7 @@ impl FittedModel {
                     assays: data.as_assays().map(Some).into(),
                     batches: None,
                     label_columns: Vec::new(),
+                    label_values: Array2::zeros((fit.reference_cells.coordinates.nrows(), 0)),
                     returns_probabilities: false,
                 };
                 Ok(map_query(context, fit, &query)?.cells.coordinates)

@@ -3,9 +3,10 @@
 use compute::{Backend, Context, Cpu, Progress, Result};
 use ndarray::Array2;
 use neuromdavis_core::assay::Layer;
-use neuromdavis_core::embedding::{EmbeddingJob, EmbeddingOptions, EmbeddingResult};
+use neuromdavis_core::embedding::{
+    EmbeddingJob, EmbeddingModel, EmbeddingOptions, EmbeddingResult, fit_embedding,
+};
 use neuromdavis_core::integrate::Design;
-use neuromdavis_core::mapping::{Reference, fit_reference};
 use neuromdavis_core::preprocess::Normalization;
 
 use crate::counts::Counts;
@@ -37,8 +38,8 @@ pub fn build_counts_job(counts: &[Counts; 2], options: EmbeddingOptions) -> Embe
     for (modality, normalization) in
         job.modalities.iter_mut().zip([Normalization::LogNormalize, Normalization::Clr])
     {
-        modality.preprocessing.normalization = normalization;
-        modality.preprocessing.max_feature_count = (modality.assay.feature_count / 10).clamp(25, 2000);
+        modality.encoder.normalization = normalization;
+        modality.encoder.max_feature_count = (modality.assay.feature_count / 10).clamp(25, 2000);
     }
     job
 }
@@ -65,15 +66,14 @@ pub fn add_experiment_design(job: &mut EmbeddingJob) {
     (job.options.sketch_size, job.options.return_graph) = (Some(cell_count * 2 / 3), true);
 }
 
-pub fn run_pipeline(backend: &impl Backend, job: &EmbeddingJob) -> Result<(Reference, EmbeddingResult)> {
-    fit_reference(Context::new(backend, &Progress::default()), job)
+pub fn run_pipeline(backend: &impl Backend, job: &EmbeddingJob) -> Result<(EmbeddingModel, EmbeddingResult)> {
+    fit_embedding(Context::new(backend, &Progress::default()), job)
 }
 
 /// The job must return its graph.
 pub fn compare_pipeline(backend: &impl Backend, job: &EmbeddingJob) -> Result<PipelineComparison> {
     let runs = [run_pipeline(backend, job)?, run_pipeline(&Cpu, job)?];
-    let [features, expected_features] =
-        runs.each_ref().map(|run| &run.0.embedding.modalities[0].pca.features);
+    let [features, expected_features] = runs.each_ref().map(|run| &run.0.modalities[0].encoder.features);
     let [weights, expected_weights] = runs.each_ref().map(|run| &run.1.cells.weights);
     let [graph, expected] =
         runs.each_ref().map(|run| run.1.graph.as_ref().expect("the job returns its graph"));

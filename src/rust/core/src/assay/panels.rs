@@ -49,6 +49,21 @@ impl Panels {
         }
     }
 
+    /// The panels of all the assay's cells.
+    pub fn from_all_cells(assay: &Assay, features: &[u32]) -> Self {
+        Self::from_assay(assay, 0..assay.columns.len(), features)
+    }
+
+    /// Whether the panel has some of the features, but not all. Cells that lack the modality have none.
+    pub fn is_partial(&self, panel: usize) -> bool {
+        let measured = self.measured.row(panel);
+        measured.iter().any(|&is_measured| is_measured != measured[0])
+    }
+
+    pub fn list_cells(&self, panel: usize) -> Vec<usize> {
+        (0..self.panel_of_cell.len()).filter(|&cell| self.panel_of_cell[cell] as usize == panel).collect()
+    }
+
     pub fn count(&self) -> usize {
         self.measured.nrows()
     }

@@ -11,7 +11,7 @@ use crate::integrate::{JointNeighbors, SketchSearch};
 pub struct CellGraph {
     /// Each cell's nearest other cells, with squared distances under its own modality weights.
     pub knn: KnnResult,
-    /// The corrected components in the metric's space, with each modality scaled by the square root of its
+    /// The corrected components, with each modality scaled by the square root of its
     /// mean weight. Missing modalities are imputed.
     pub latent: Array2<f32>,
 }
@@ -28,9 +28,8 @@ pub fn embed_remaining_cells<B: Backend>(
     let Some(neighbors) = sketch_neighbors else {
         return Ok((project_cells(context, model, remaining, |_| Ok(()))?, None));
     };
-    let (components, metric) = (&model.reference_cells.components, &model.reference_cells.metric);
-    let scales = neighbors.compute_column_scales(components);
-    let sketch_points = metric.transform(components)?;
+    let (components, scales) = (&model.reference_cells.components, model.reference_cells.get_latent_scales());
+    let sketch_points = &components.values;
     if remaining.cells.is_empty() {
         let graph =
             CellGraph { knn: neighbors.knn, latent: scale_columns(sketch_points.view(), scales.view()) };
@@ -47,12 +46,10 @@ pub fn embed_remaining_cells<B: Backend>(
     )?;
     let has_missing = remaining.components.present.iter().any(|&is_present| !is_present);
     let sketch_values = has_missing.then(|| backend.upload(components.values.view())).transpose()?;
-    let embedding = project_cells(context, model, remaining, |mut block| {
-        if let Some(sketch_values) = &sketch_values {
-            let values = impute_block(backend, sketch_values, &block)?;
-            block.points = metric.transform_resident(backend, values, &components.widths)?;
-        }
-        search.append_rows(&block.points, &block.weights, &block.knn)
+    let embedding = project_cells(context, model, remaining, |block| {
+        let imputed =
+            sketch_values.as_ref().map(|values| impute_block(backend, values, &block)).transpose()?;
+        search.append_rows(imputed.as_ref().unwrap_or(&block.components.values), &block.weights, &block.knn)
     })?;
     let row_of_cell = invert_permutation(&[sketch, remaining.cells].concat());
     let (knn, points) = search.find_neighbors(context, &components.widths, &row_of_cell)?;

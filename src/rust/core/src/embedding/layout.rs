@@ -13,6 +13,7 @@ use ndarray::s;
 
 use super::EmbeddingOptions;
 use super::layout_pairs::{Anchors, PHASE_COUNT, build_attraction_graph, sample_edges, select_anchors};
+use crate::ablation::{get_weight, is_enabled, knob};
 use crate::integrate::Components;
 
 /// The weight of each cell's reconstruction loss, relative to its attraction.
@@ -63,36 +64,36 @@ pub fn compute_embedding_radius(cell_count: usize) -> f32 {
 }
 
 impl<B: Backend> LayoutLoss<B> {
-    /// `weighted` is `components` with each modality scaled by its mean weight. Also returns the cell that each
+    /// `weighted` has each modality scaled by its mean weight. Also returns the cell that each
     /// row of the coordinates must hold.
     pub fn for_training(
         context: Context<B>,
-        components: &Components,
         weighted: &Components,
         knn: &KnnResult,
         options: &EmbeddingOptions,
         rng: &mut Rng,
     ) -> Result<(Self, Vec<usize>)> {
-        let (backend, cell_count) = (context.backend, components.cell_count());
+        let (backend, cell_count) = (context.backend, weighted.cell_count());
         let radius = compute_embedding_radius(cell_count);
         let Anchors { order, rows: anchors, distances: anchor_distances } =
             select_anchors(context, weighted, rng)?;
-        let repulsion = BASE_REPULSION
+        let repulsion = get_weight("repulsion", knob("REP", BASE_REPULSION))
             * (cell_count as f32 / BASE_CELL_COUNT).powf(REPULSION_EXPONENT)
             * ((options.min_distance + MIN_DISTANCE_OFFSET) / (DEFAULT_MIN_DISTANCE + MIN_DISTANCE_OFFSET));
         let weights = LayoutLossWeights {
-            wide_attraction: WIDE_ATTRACTION,
+            wide_attraction: get_weight("wide_attraction", knob("WIDE", WIDE_ATTRACTION)),
             wide_precision: (WIDE_SCALE * radius).powi(-2),
             min_squared_distance: options.min_distance.powi(2),
             repulsion: repulsion / NEGATIVE_SAMPLE_COUNT as f32,
             repulsion_epsilon: REPULSION_EPSILON,
-            stress: options.global_weight * STRESS_WEIGHT / (radius * radius * anchors.len() as f32)
+            stress: options.global_weight * get_weight("anchor_stress", knob("STRESS", STRESS_WEIGHT))
+                / (radius * radius * anchors.len() as f32)
                 * ANCHOR_PERIOD as f32,
             sample_count: NEGATIVE_SAMPLE_COUNT,
             key: rand::RngExt::random(rng),
         };
         let anchor_distances = anchor_distances * radius;
-        let graph = build_attraction_graph(components, knn, &order);
+        let graph = build_attraction_graph(knn, &order);
         let build_phase = |phase: usize| {
             let phase_anchors = s![.., phase % ANCHOR_PERIOD..;ANCHOR_PERIOD];
             let rows = anchors.iter().copied().skip(phase % ANCHOR_PERIOD).step_by(ANCHOR_PERIOD);
@@ -103,7 +104,7 @@ impl<B: Backend> LayoutLoss<B> {
             })
         };
         let pairs = map_concurrent(backend, Vec::from_iter(0..PHASE_COUNT), build_phase)?;
-        let decoder_weight = DECODER_WEIGHT / options.neighbor_weight;
+        let decoder_weight = get_weight("reconstruction", DECODER_WEIGHT) / options.neighbor_weight;
         Ok((Self { pairs, weights, fixed_coordinates: None, decoder_weight }, order))
     }
 
@@ -134,7 +135,8 @@ impl<B: Backend> LayoutLoss<B> {
         coordinates: &B::Matrix,
         step: Step,
     ) {
-        let warmup_exponent = (1.0 - step.completed_fraction / WARMUP_FRACTION).max(0.0);
+        let warmup_exponent =
+            (1.0 - step.completed_fraction / WARMUP_FRACTION).max(0.0) * f32::from(is_enabled("warmup"));
         let sample_divisor = if warmup_exponent > 0.0 { WARMUP_SAMPLE_DIVISOR } else { 1 };
         let weights = LayoutLossWeights {
             sample_count: self.weights.sample_count / sample_divisor,

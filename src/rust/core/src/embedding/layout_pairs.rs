@@ -1,20 +1,18 @@
 //! The pairs of cells that the layout loss sums over: weighted edges between neighbors, and anchors.
 
-use compute::cpu::compute_neighbor_weights;
 use compute::cpu::multiply_matrices;
 use compute::random::{Rng, hash_counter};
 use compute::rows::{gather_rows, invert_permutation, sort_by_bucket};
 use compute::{Backend, Context, CsrMatrix, KnnResult, Result};
 use ml::cluster::{KmeansOptions, fit_kmeans};
-use ndarray::{Array2, ArrayView1, Axis, Zip};
+use ndarray::{Array1, Array2, ArrayView1, Axis, Zip};
 use rayon::prelude::*;
 
 use crate::integrate::{Components, symmetrize_graph};
 
-/// The fraction of a cell's edge weight that follows its neighbors' ranks in the unscaled components.
-const RANK_WEIGHT_FRACTION: f32 = 0.8;
-/// Those weights decay exponentially, with this fraction of the neighbor count as their scale.
-const RANK_DECAY_FRACTION: f32 = 0.25;
+/// A cell's edge weights decay exponentially with rank, with this fraction of the neighbor count as their scale.
+/// Higher values smooth the embedding, and lower ones split it into smaller clusters.
+const RANK_DECAY_FRACTION: f32 = 0.3;
 
 pub const PHASE_COUNT: usize = 4;
 /// No period raises an edge's weight above this. Higher values make steps faster and noisier.
@@ -31,37 +29,17 @@ const ANCHOR_DISTANCE_EXPONENT: f32 = 1.5;
 const MAX_DISTANCE_RATIO: f32 = 4.0;
 const MAX_MEAN_DISTANCE_RATIO: f32 = 1.5;
 
-/// A symmetric graph in which the edges of a cell sum to one on average. The joint metric selects the neighbors,
-/// and their distances in `components` order them, so that variation which the metric damps still shapes each
-/// cluster. Its rows and columns hold the cells in the given `order`.
-pub fn build_attraction_graph(components: &Components, knn: &KnnResult, order: &[usize]) -> CsrMatrix {
+/// A symmetric graph in which the edges of a cell sum to one on average. Its rows and columns hold the cells in the
+/// given `order`.
+pub fn build_attraction_graph(knn: &KnnResult, order: &[usize]) -> CsrMatrix {
     let (cell_count, neighbor_count) = knn.indices.dim();
-    let decay_scale = RANK_DECAY_FRACTION * neighbor_count as f32;
-    let rank_weights: Vec<f32> =
-        (0..neighbor_count).map(|rank| (-(rank as f32) / decay_scale).exp()).collect();
-    let rank_scale = RANK_WEIGHT_FRACTION / rank_weights.iter().sum::<f32>();
-    let kernel_weights = compute_neighbor_weights(knn) * (1.0 - RANK_WEIGHT_FRACTION);
-    let norms = Zip::from(components.values.rows()).par_map_collect(|point| point.dot(&point));
+    let decay_scale = crate::ablation::knob("DECAY", RANK_DECAY_FRACTION) * neighbor_count as f32;
+    let mut weights = Array1::from_shape_fn(neighbor_count, |rank| (-(rank as f32) / decay_scale).exp());
+    weights /= weights.sum();
     let row_of_cell = invert_permutation(order);
-    let directed = CsrMatrix::build(cell_count, cell_count, Vec::new, |ranking, row, output| {
-        let cell = order[row];
-        // Squared distances up to a constant, over the modalities that the cell has.
-        let point = components.values.row(cell);
-        let compute_distance = |other: usize| {
-            let other_point = components.values.row(other);
-            let missing = components.modalities().filter(|&modality| !components.present[[cell, modality]]);
-            let missing_columns = missing.flat_map(|modality| components.columns(modality));
-            let excess = missing_columns.map(|column| (point[column] - other_point[column]).powi(2));
-            norms[other] - 2.0 * point.dot(&other_point) - excess.sum::<f32>()
-        };
-        let edges = knn.indices.row(cell).into_iter().zip(kernel_weights.row(cell));
-        ranking.clear();
-        ranking.extend(edges.map(|(&other, &weight)| (compute_distance(other as usize), other, weight)));
-        ranking.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let ranked = ranking.iter().zip(&rank_weights);
-        output.extend(ranked.map(|(&(_, other, weight), rank_weight)| {
-            (row_of_cell[other as usize], weight + rank_scale * rank_weight)
-        }));
+    let directed = CsrMatrix::from_rows(cell_count, cell_count, |row| {
+        let neighbors = knn.indices.row(order[row]).into_iter();
+        neighbors.map(|&other| row_of_cell[other as usize]).zip(weights.iter().copied())
     });
     symmetrize_graph(&directed, |edges| 0.5 * edges.iter().map(|edge| edge.1).sum::<f32>())
 }

@@ -1,8 +1,8 @@
 //! The memory that fitting and saving an embedding allocates, so that oversized work is refused at once.
 
 use super::{EmbeddingJob, ModalityInput};
+use crate::encoder::EncoderShape;
 use crate::integrate::Design;
-use crate::preprocess::PreprocessingShape;
 
 /// The width of a `FeatureReadout`, and the most soft clusters of the batch correction.
 const READOUT_WIDTH: f64 = 64.0;
@@ -33,7 +33,7 @@ pub fn estimate_memory(job: &EmbeddingJob) -> f64 {
 }
 
 fn estimate_modality_memory(job: &EmbeddingJob, input: &ModalityInput) -> ModalityMemory {
-    let (options, shape) = (&job.options, PreprocessingShape::new(&input.assay, &input.preprocessing));
+    let (options, shape) = (&job.options, EncoderShape::new(&input.assay, &input.encoder));
     let cell_count = input.assay.columns.len();
     let sketch_size = options.sketch_size.unwrap_or(cell_count).min(cell_count);
     let batch_size = options.build_schedule(sketch_size).batch_size as f64;

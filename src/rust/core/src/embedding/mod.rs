@@ -16,13 +16,15 @@ mod targets;
 #[cfg(test)]
 mod tests;
 mod train;
+mod votes;
 
 pub use decoder::DecoderWeights;
 pub use fit::{EmbeddingJob, EmbeddingResult, ModalityInput, fit_embedding};
 pub use graph::CellGraph;
 pub use memory::estimate_memory;
-pub use model::{CellEmbedding, EmbeddingModel, ModalityModel, ReferenceCells};
+pub use model::{CellEmbedding, CellSignal, EmbeddingModel, FeatureTarget, ModalityModel, ReferenceCells};
 pub use options::{EmbeddingOptions, Preset};
 pub use projection::{ProjectionOptions, optimize_coordinates, project_cells};
 pub use readout::FeatureReadout;
 pub use targets::CellSubset;
+pub use votes::VoteOptions;

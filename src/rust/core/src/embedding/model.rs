@@ -1,64 +1,81 @@
 //! A trained embedding, and its results for each cell.
 
-use compute::random::create_rng;
 use compute::rows::{gather_rows, scatter_rows};
 use compute::{Backend, Context, Error, GemmOperand, Result, WriteMode};
-use ndarray::{Array2, ArrayView2, Axis};
+use ndarray::{Array1, Array2, ArrayView2, Axis};
 
 use super::readout::compute_hidden_activations;
-use super::{DecoderWeights, FeatureReadout, ProjectionOptions};
-use crate::integrate::{Components, Metric, subtract_neighbor_offsets};
-use crate::preprocess::PcaModel;
+use super::{DecoderWeights, FeatureReadout, ProjectionOptions, VoteOptions};
+use crate::encoder::{CellCounts, EncodedCells, Encoder};
+use crate::integrate::{Components, NeighborOptions};
+use crate::preprocess::{Normalizer, Scaler};
 
-/// Saved models depend on this stream: never renumber it.
-const OFFSET_INDEX_STREAM: u64 = 0xcb10_6bbb;
 /// The number of values that `decode` computes at a time.
 const DECODE_BLOCK_SIZE: usize = 1 << 24;
 
 #[derive(Clone, Debug)]
 pub struct ModalityModel {
     pub name: String,
-    pub pca: PcaModel,
+    pub encoder: Encoder,
     /// The modality's weight in the reconstruction loss.
     pub weight: f32,
-    /// Whether the decoder's head outputs scaled features, not components.
-    pub reconstructs_features: bool,
+    /// `None` if the decoder's head outputs components.
+    pub feature_target: Option<FeatureTarget>,
     pub readout: FeatureReadout,
+}
+
+/// The scaled values of the encoder's features, which the paper's preset reconstructs.
+#[derive(Clone, Debug)]
+pub struct FeatureTarget {
+    pub normalizer: Normalizer,
+    pub scaler: Scaler,
+}
+
+/// What normalization discards of one modality of a cell.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CellSignal {
+    /// The length of the scores.
+    pub length: f32,
+    pub counts: CellCounts,
+}
+
+impl CellSignal {
+    /// Cells x modalities.
+    pub fn measure_all<B: Backend>(backend: &B, modalities: &[EncodedCells<B>]) -> Result<Array2<Self>> {
+        let mut signals = Array2::default((modalities[0].present.len(), modalities.len()));
+        for (mut column, EncodedCells { scores, counts, .. }) in
+            signals.columns_mut().into_iter().zip(modalities)
+        {
+            let squares = backend.download_owned(backend.compute_row_distances(scores, None)?)?;
+            for ((signal, square), &counts) in column.iter_mut().zip(squares).zip(counts) {
+                *signal = Self { length: square.sqrt(), counts };
+            }
+        }
+        Ok(signals)
+    }
 }
 
 /// The training cells that a model keeps, among which new cells find their neighbors.
 #[derive(Clone, Debug)]
 pub struct ReferenceCells {
-    /// With batch offsets subtracted, and missing modalities imputed.
+    /// Normalized, with batch offsets subtracted and missing modalities imputed.
     pub components: Components,
     /// Cells x components, if the fit had batches.
     pub batch_offsets: Option<Array2<f32>>,
-    pub metric: Metric,
+    /// Cells x modalities.
+    pub signals: Array2<CellSignal>,
+    /// See `JointNeighbors::log_weights`.
+    pub log_modality_weights: Array2<f32>,
+    /// Each modality's mean weight, in the cells that have it.
+    pub mean_weights: Array1<f32>,
     pub coordinates: Array2<f32>,
-    /// Cells x modalities: the reconstruction errors.
-    pub errors: Array2<f32>,
+    pub neighbor_options: NeighborOptions,
 }
 
 impl ReferenceCells {
-    /// Gives cells of unknown batch the offsets of the reference cells that they resemble.
-    pub fn correct_without_labels<B: Backend>(
-        &self,
-        context: Context<B>,
-        query: &mut Components,
-    ) -> Result<()> {
-        let Some(offsets) = self.batch_offsets.as_ref().filter(|_| query.cell_count() > 0) else {
-            return Ok(());
-        };
-        let uncorrected = Components { values: &self.components.values + offsets, ..self.components.clone() };
-        let rng = &mut create_rng(0, OFFSET_INDEX_STREAM);
-        subtract_neighbor_offsets(
-            context,
-            query,
-            &uncorrected,
-            offsets.view(),
-            &self.metric.neighbor_options,
-            rng,
-        )
+    /// The factors from components to latent components.
+    pub fn get_latent_scales(&self) -> Array1<f32> {
+        self.components.repeat_for_columns(self.mean_weights.sqrt().view())
     }
 }
 
@@ -68,6 +85,7 @@ pub struct EmbeddingModel {
     pub decoder: DecoderWeights,
     pub reference_cells: ReferenceCells,
     pub projection: ProjectionOptions,
+    pub votes: VoteOptions,
 }
 
 pub struct CellEmbedding {
@@ -75,8 +93,7 @@ pub struct CellEmbedding {
     pub coordinates: Array2<f32>,
     /// Cells x modalities: each modality's weight in the neighbor search.
     pub weights: Array2<f32>,
-    /// Cells x modalities: the decoder's mean squared error on the scaled features, or NaN if the cell lacks
-    /// the modality.
+    /// Cells x modalities: the decoder's error, or NaN if the cell lacks the modality.
     pub errors: Array2<f32>,
 }
 
@@ -87,7 +104,7 @@ impl CellEmbedding {
     }
 
     /// Copies row `i` of `source` to row `cells[i]`.
-    pub(super) fn assign(&mut self, cells: &[usize], source: &Self) {
+    pub fn assign(&mut self, cells: &[usize], source: &Self) {
         scatter_rows(&mut self.coordinates, cells, source.coordinates.view());
         scatter_rows(&mut self.weights, cells, source.weights.view());
         scatter_rows(&mut self.errors, cells, source.errors.view());

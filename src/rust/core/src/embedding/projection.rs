@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use compute::random::create_rng;
-use compute::{Backend, Context, Error, Result, RowSelection, map_concurrent};
+use compute::{Backend, Context, Error, Result, map_concurrent};
 use ml::nn::{Step, Trainable};
 use ndarray::{Array2, ArrayViewMut2, Axis};
 
 use super::layout::{DECODER_WEIGHT, LayoutLoss};
 use super::objective::{Objective, OptimizerOptions};
 use super::{CellEmbedding, CellSubset, EmbeddingModel, EmbeddingOptions};
+use crate::ablation::is_enabled;
 use crate::integrate::{Components, JointIndex};
 
 /// Saved models depend on this stream: never renumber it.
@@ -53,8 +54,6 @@ impl ProjectionOptions {
 /// Some consecutive cells of a projection, in the device's memory.
 pub struct ProjectedBlock<B: Backend> {
     pub components: Components<B::Matrix>,
-    /// The components in the metric's space.
-    pub points: B::Matrix,
     /// The neighbors among the reference cells.
     pub knn: B::Knn,
     /// Cells x modalities.
@@ -75,24 +74,14 @@ pub fn project_cells<B: Backend>(
         return Ok(embedding);
     }
     let (is_multimodal, rng) = (subset.assays.iter().flatten().count() > 1, &mut create_rng(0, INDEX_STREAM));
-    let (backend, metric, points) =
-        (context.backend, &reference.metric, reference.metric.transform(&reference.components)?);
-    let index = JointIndex::new(
-        context,
-        &reference.components,
-        points.view(),
-        &metric.neighbor_options,
-        is_multimodal,
-        rng,
-    )?;
-    drop(points);
-    let log_weights = backend.upload(metric.log_modality_weights.view())?;
+    let backend = context.backend;
+    let index =
+        JointIndex::new(context, &reference.components, &reference.neighbor_options, is_multimodal, rng)?;
+    let log_weights = backend.upload(reference.log_modality_weights.view())?;
     for rows in Vec::from_iter(0..cell_count).chunks(CELLS_PER_SEARCH * B::BLOCK_SCALE) {
         let components = subset.components.select_resident(backend, rows)?;
-        let values = backend.select_rows(&components.values, RowSelection::Range(0..rows.len()))?;
-        let points = metric.transform_resident(backend, values, &components.widths)?;
         let (knn, weights) = index.search(
-            &points,
+            &components.values,
             components.present.view(),
             &log_weights,
             model.projection.neighbor_count,
@@ -102,7 +91,7 @@ pub fn project_cells<B: Backend>(
             CellSubset { components: &components, cells: &subset.cells[rows[0]..][..rows.len()], ..*subset };
         let (coordinates, errors) = optimize_coordinates(context, model, &block, &knn)?;
         embedding.assign(rows, &CellEmbedding { coordinates, weights: backend.download(&weights)?, errors });
-        visit_block(ProjectedBlock { components, points, knn, weights })?;
+        visit_block(ProjectedBlock { components, knn, weights })?;
     }
     Ok(embedding)
 }
@@ -140,12 +129,12 @@ pub fn optimize_coordinates<B: Backend>(
         let mut objective =
             Objective::new(backend, optimizer, initial, &model.decoder, targets, layout, rows.len())?;
         let batch_indices: Vec<u32> = (0..rows.len() as u32).collect();
-        for step in 0..options.step_count {
+        for step in (0..options.step_count).filter(|_| is_enabled("projection_steps")) {
             progress.check()?;
             objective.step(&batch_indices, Step::new(step, options.step_count, 0.0));
         }
         let target_errors = objective.compute_errors(rows.len())?;
-        errors.assign(&batch.convert_to_feature_errors(target_errors, &model.modalities));
+        errors.assign(&batch.mask_errors(target_errors));
         coordinates.assign(&backend.download(&objective.coordinates.value)?);
         Ok(())
     };

@@ -3,8 +3,8 @@
 use compute::{Backend, DeviceMatrix, LossTarget, LossTargetValues, Result};
 use ndarray::{Array2, Zip};
 
-use super::ModalityModel;
 use super::decoder::ReconstructionTarget;
+use super::{FeatureTarget, ModalityModel};
 use crate::assay::{Assay, LoadedCells};
 use crate::integrate::Components;
 
@@ -25,8 +25,8 @@ impl<M: DeviceMatrix> CellSubset<'_, M> {
         modalities: &[ModalityModel],
     ) -> Result<Vec<Option<ReconstructionTarget<B>>>> {
         let build_target = |index: usize, modality: &ModalityModel, assay: &Assay| {
-            let target = if modality.reconstructs_features {
-                self.upload_features(backend, modality, assay)?
+            let target = if let Some(target) = &modality.feature_target {
+                self.upload_features(backend, target, &modality.encoder.features, assay)?
             } else {
                 self.select_components(backend, index)?
             };
@@ -42,7 +42,7 @@ impl<M: DeviceMatrix> CellSubset<'_, M> {
             .collect()
     }
 
-    /// The error is a fraction of the components' total variance, which balances the modalities.
+    /// The error is a squared distance between normalized components, which balances the modalities.
     fn select_components<B: Backend<Matrix = M>>(
         &self,
         backend: &B,
@@ -69,38 +69,26 @@ impl<M: DeviceMatrix> CellSubset<'_, M> {
     fn upload_features<B: Backend<Matrix = M>>(
         &self,
         backend: &B,
-        modality: &ModalityModel,
+        FeatureTarget { normalizer, scaler }: &FeatureTarget,
+        features: &[u32],
         assay: &Assay,
     ) -> Result<LossTarget<B>> {
         let cells: Vec<u32> = self.cells.iter().map(|&cell| cell as u32).collect();
-        let (pca, cells) = (&modality.pca, LoadedCells::new(backend, assay, &cells)?);
-        let panels = cells.find_panels(&pca.features);
+        let cells = LoadedCells::new(backend, assay, &cells)?;
+        let panels = cells.find_panels(features);
+        let transform = normalizer.build_transform(&assay.layers, features, Some(scaler.as_scaling()));
         Ok(LossTarget {
-            weights: backend.upload(panels.mask() / pca.features.len() as f32)?,
+            weights: backend.upload(panels.mask() / features.len() as f32)?,
             weight_row_of_cell: backend.upload_indices(&panels.panel_of_cell)?,
-            values: LossTargetValues::Sparse(
-                backend.normalize_counts(&cells.counts, &pca.build_transform(&assay.layers))?,
-            ),
+            values: LossTargetValues::Sparse(backend.normalize_counts(&cells.counts, &transform)?),
         })
     }
 }
 
 impl<V> CellSubset<'_, V> {
-    /// Converts the targets' errors to mean squared errors on the scaled features, or NaN where unmeasured.
-    pub(super) fn convert_to_feature_errors(
-        &self,
-        mut errors: Array2<f32>,
-        modalities: &[ModalityModel],
-    ) -> Array2<f32> {
-        let Components { present, residuals, .. } = self.components;
-        Zip::indexed(&mut errors).for_each(|index, error| {
-            let ModalityModel { pca, reconstructs_features, .. } = &modalities[index.1];
-            if !present[index] {
-                *error = f32::NAN;
-            } else if !reconstructs_features {
-                *error = (*error + residuals[index]) * pca.variances.sum() / pca.features.len() as f32;
-            }
-        });
-        errors
+    /// Replaces the cells x modalities `errors` by NaN where a cell lacks the modality.
+    pub(super) fn mask_errors(&self, errors: Array2<f32>) -> Array2<f32> {
+        let mask = |&error: &f32, &is_present: &bool| if is_present { error } else { f32::NAN };
+        Zip::from(&errors).and(&self.components.present).map_collect(mask)
     }
 }

@@ -183,14 +183,13 @@ fn fit_simulated(
     let input = |values| ModalityInput {
         name: String::new(),
         assay: make_assay(values),
-        preprocessing: make_preprocessing(Normalization::Identity, 6),
+        encoder: make_encoder_options(Normalization::Identity, 6),
         weight: 1.0,
         hidden_layers: None,
     };
     let modalities = vec![input(&data[0]), input(&data[1])];
     let job = EmbeddingJob { modalities, design: Default::default(), options: options.clone(), seed: 1 };
-    fit_embedding(Context::new(&Cpu, progress), &job, |_, _| Ok(()))
-        .map(|(model, result, ())| (model, result))
+    fit_embedding(Context::new(&Cpu, progress), &job)
 }
 
 /// The fraction of the points whose nearest other reference point has their type.
@@ -221,8 +220,9 @@ fn the_joint_embedding_separates_all_types_and_projects_new_cells() {
             .modalities
             .iter()
             .zip(&assays)
-            .map(|(modality, assay)| modality.pca.transform(context, assay).unwrap());
-        let components = &crate::integrate::Components::new(&Cpu, scores.collect()).unwrap();
+            .map(|(modality, assay)| modality.encoder.transform(context, assay).unwrap());
+        let components = &mut crate::integrate::Components::new(&Cpu, scores.collect()).unwrap();
+        components.normalize(&Cpu, model.modalities.iter().map(|modality| &modality.encoder)).unwrap();
         let subset =
             CellSubset { components, assays: &assays.each_ref().map(Some), cells: &Vec::from_iter(0..100) };
         let projected = project_cells(context, &model, &subset, |_| Ok(())).unwrap();

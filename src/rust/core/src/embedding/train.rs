@@ -11,7 +11,7 @@ use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 use super::layout::{LayoutLoss, compute_embedding_radius};
 use super::objective::{Objective, OptimizerOptions};
 use super::{CellEmbedding, CellSubset, DecoderWeights, EmbeddingJob, ModalityModel};
-use crate::integrate::{Components, JointNeighbors, Metric, MetricOptions, find_joint_neighbors};
+use crate::integrate::{Components, JointNeighbors, compute_prior_weight, find_joint_neighbors};
 
 const GRAPH_STREAM: u64 = 0x5c1e_77a9;
 const RANDOM_INIT_DEVIATION: f32 = 0.05;
@@ -21,7 +21,9 @@ const DECODER_INPUT_RADIUS: f32 = 1.5;
 pub struct TrainedEmbedding {
     pub decoder: DecoderWeights,
     pub cells: CellEmbedding,
-    pub metric: Metric,
+    /// See `JointNeighbors::log_weights`.
+    pub log_modality_weights: Array2<f32>,
+    pub mean_weights: Array1<f32>,
     /// `None` unless the options ask for the graph.
     pub neighbors: Option<JointNeighbors>,
     /// Epochs x modalities.
@@ -38,27 +40,35 @@ pub fn train_embedding<B: Backend>(
     let (backend, options, components) = (context.backend, &job.options, subset.components);
     let cell_count = components.cell_count();
     let prior_weights: Array1<f32> = (modalities.iter().zip(&components.widths))
-        .map(|(modality, &rank)| modality.weight * MetricOptions::default().compute_dimension_weight(rank))
+        .map(|(modality, &rank)| {
+            compute_prior_weight(modality.weight, rank)
+                * modality.encoder.estimate_shrinkage().max(0.01).powf(crate::ablation::knob("SHR", 1.0))
+        })
         .collect();
-    let mut metric = Metric::fit(context, components, prior_weights.view(), rng)?;
-    let (layout, weighted, weights, neighbors) = if options.neighbor_weight > 0.0 {
-        let neighbors = find_joint_neighbors(context, components, &mut metric, options.neighbor_count, rng)?;
-        let weighted = scale_components(components, neighbors.compute_column_scales(components));
-        let layout = LayoutLoss::for_training(context, components, &weighted, &neighbors.knn, options, rng)?;
-        (Some(layout), weighted, neighbors.weights.clone(), options.return_graph.then_some(neighbors))
-    } else {
-        // The embedding does not use these neighbors, so they get their own metric and random stream.
-        let rng = &mut create_rng(job.seed, GRAPH_STREAM);
-        let neighbors = (options.return_graph)
-            .then(|| {
-                find_joint_neighbors(context, components, &mut metric.clone(), options.neighbor_count, rng)
-            })
-            .transpose()?;
-        let scales = components.expand_to_columns(prior_weights.sqrt().insert_axis(Axis(0)).view());
-        let weights = components.present.mapv(f32::from) * &prior_weights;
-        let weights = &weights / &weights.sum_axis(Axis(1)).insert_axis(Axis(1));
-        (None, scale_components(components, scales.remove_axis(Axis(0))), weights, neighbors)
+    // Without a layout loss, the coordinates must not depend on whether the graph is computed.
+    let graph_rng = &mut create_rng(job.seed, GRAPH_STREAM);
+    let has_layout = options.neighbor_weight > 0.0;
+    let neighbors = (has_layout || options.return_graph)
+        .then(|| {
+            find_joint_neighbors(context, components, prior_weights.view(), options.neighbor_count, graph_rng)
+        })
+        .transpose()?;
+    let (log_modality_weights, weights) = match neighbors.as_ref().filter(|_| has_layout) {
+        Some(neighbors) => (neighbors.log_weights.clone(), neighbors.weights.clone()),
+        None => {
+            let weights = components.present.mapv(f32::from) * &prior_weights;
+            (
+                Array2::zeros(weights.dim()) + prior_weights.ln(),
+                &weights / &weights.sum_axis(Axis(1)).insert_axis(Axis(1)),
+            )
+        }
     };
+    let mean_weights =
+        components.average_measured(neighbors.as_ref().map_or(&weights, |neighbors| &neighbors.weights));
+    let weighted = weight_modalities(components, &components.average_measured(&weights));
+    let layout = (neighbors.as_ref().filter(|_| has_layout))
+        .map(|neighbors| LayoutLoss::for_training(context, &weighted, &neighbors.knn, options, rng))
+        .transpose()?;
 
     let (layout, order) = layout.unzip();
     let order = order.unwrap_or_else(|| Vec::from_iter(0..cell_count));
@@ -105,28 +115,25 @@ pub fn train_embedding<B: Backend>(
     let loss_shape = (objective.losses.len(), modalities.len());
     Ok(TrainedEmbedding {
         decoder: objective.decoder.store(backend)?,
-        cells: CellEmbedding {
-            coordinates,
-            weights,
-            errors: subset.convert_to_feature_errors(errors, modalities),
-        },
-        metric,
-        neighbors,
+        cells: CellEmbedding { coordinates, weights, errors: subset.mask_errors(errors) },
+        log_modality_weights,
+        mean_weights,
+        neighbors: neighbors.filter(|_| options.return_graph),
         losses: Array2::from_shape_vec(loss_shape, objective.losses.concat())
             .expect("each epoch has every modality"),
     })
 }
 
-/// `column_scales` is constant within each modality.
-fn scale_components(components: &Components, column_scales: Array1<f32>) -> Components {
-    let first_columns = components.modalities().map(|modality| components.columns(modality).start);
-    let variance_scales = Array1::from_iter(first_columns.map(|column| column_scales[column].powi(2)));
+/// Multiplies the squared distances in each modality by its weight.
+fn weight_modalities(components: &Components, weights: &Array1<f32>) -> Components {
     Components {
-        values: scale_columns(components.values.view(), column_scales.view()),
+        values: scale_columns(
+            components.values.view(),
+            components.repeat_for_columns(weights.sqrt().view()).view(),
+        ),
         widths: components.widths.clone(),
         present: components.present.clone(),
-        imputation_variance: &components.imputation_variance * &variance_scales,
-        residuals: components.residuals.clone(),
+        imputation_variance: &components.imputation_variance * weights,
     }
 }
 
@@ -134,14 +141,17 @@ fn initialize_decoder(job: &EmbeddingJob, modalities: &[ModalityModel], rng: &mu
     let options = &job.options;
     let shapes = job.modalities.iter().zip(modalities).map(|(input, modality)| {
         let hidden_layers = input.hidden_layers.as_ref().unwrap_or(&options.modality_layers);
-        let pca = &modality.pca;
-        (&hidden_layers[..], if modality.reconstructs_features { pca.features.len() } else { pca.rank() })
+        let encoder = &modality.encoder;
+        (
+            &hidden_layers[..],
+            if modality.feature_target.is_some() { encoder.features.len() } else { encoder.rank() },
+        )
     });
     let shapes: Vec<_> = shapes.collect();
     let mut decoder = DecoderWeights::random(rng, options.dimension_count, &options.shared_layers, &shapes);
     for (head, modality) in decoder.heads.iter_mut().zip(modalities) {
-        if modality.reconstructs_features {
-            head.last_mut().expect("a head ends in a linear layer").bias += &modality.pca.scaler.center;
+        if let Some(target) = &modality.feature_target {
+            head.last_mut().expect("a head ends in a linear layer").bias += &target.scaler.center;
         }
     }
     // The initial coordinates are spread out, so the first layer's ReLU thresholds must be too.

@@ -3,32 +3,34 @@
 use std::sync::Arc;
 
 use compute::random::create_rng;
-use compute::rows::hstack;
-use compute::{Context, Cpu, MatrixBackend, Progress, Result};
+use compute::{Context, Cpu, Progress, Result};
 use ndarray::Array2;
 
 use crate::assay::{Assay, LoadedCells};
-use crate::preprocess::{Normalization, NormalizedMatrix, Normalizer, PcaModel, PreprocessingOptions};
+use crate::encoder::{Encoder, EncoderOptions, Purpose};
+use crate::integrate::Components;
+use crate::preprocess::{FeatureStatistics, Normalization, NormalizedMatrix, Normalizer};
 
 const JOINT_SPACE_STREAM: u64 = 0x2972_c13a;
 const NORMALIZER_STREAM: u64 = 0xd359_9992;
 
-/// The concatenated components of all modalities, each with a total variance of one. It depends on no model, so
+/// The concatenated components of all modalities, each normalized. It depends on no model, so
 /// every embedding has the same reference.
 pub fn compute_joint_space(
-    modalities: &[(Assay, PreprocessingOptions)],
+    modalities: &[(Assay, EncoderOptions)],
     seed: u64,
     progress: &Progress,
 ) -> Result<Array2<f32>> {
-    let compute_scores = |(assay, preprocessing): &(Assay, PreprocessingOptions)| -> Result<Array2<f32>> {
+    let encode = |(assay, options): &(Assay, EncoderOptions)| {
         let rng = &mut create_rng(seed, JOINT_SPACE_STREAM);
         let sample = Arc::new(LoadedCells::new(&Cpu, assay, &assay.sample_cells(rng))?);
-        Cpu.download_owned(
-            PcaModel::fit(Context::new(&Cpu, progress), sample, preprocessing, None, rng)?.1.scores,
-        )
+        let statistics = FeatureStatistics::compute(&sample)?;
+        Encoder::fit(Context::new(&Cpu, progress), sample, &statistics, options, Purpose::Neighbors, rng)
     };
-    let blocks = modalities.iter().map(compute_scores).collect::<Result<Vec<_>>>()?;
-    Ok(hstack(&blocks.iter().map(|block| block.view()).collect::<Vec<_>>()))
+    let (encoders, scores): (Vec<_>, _) = modalities.iter().map(encode).collect::<Result<_>>()?;
+    let mut components = Components::new(&Cpu, scores)?;
+    components.normalize(&Cpu, &encoders)?;
+    Ok(components.download(&Cpu)?.values)
 }
 
 /// Normalized values as cells x features, with NaN where a cell's panel lacks the feature.

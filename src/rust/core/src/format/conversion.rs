@@ -118,3 +118,13 @@ macro_rules! stored_structs {
         map_fields!($name => $working { $($field),* });
     )*};
 }
+
+/// Declares saved structs of an earlier format, which are only read and migrated. Other saved fields are skipped.
+macro_rules! frozen_structs {
+    ($($name:ident { $($field:ident: $type:ty),* $(,)? })*) => {$(
+        #[derive(serde::Deserialize)]
+        pub struct $name {
+            $(pub $field: $type,)*
+        }
+    )*};
+}

@@ -12,37 +12,44 @@ mod codec;
 mod tests;
 mod v1;
 mod v2;
+mod v3;
 
 use compute::{Error, Result};
 use conversion::Stored;
 use serde::de::DeserializeOwned;
 
-use crate::mapping::Reference;
+use crate::embedding::EmbeddingModel;
 use crate::prediction::Model;
 
 /// The format that this version writes.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
-pub fn encode_reference(reference: Reference) -> Vec<u8> {
-    codec::encode(VERSION, &v2::Reference::store(reference))
+pub fn encode_embedding(model: EmbeddingModel) -> Vec<u8> {
+    codec::encode(VERSION, &v3::EmbeddingModel::store(model))
 }
 
-pub fn decode_reference(bytes: &[u8]) -> Result<Reference> {
-    Ok(decode_and_migrate::<v1::EmbeddingModel, v2::Reference>(bytes)?.load())
+pub fn decode_embedding(bytes: &[u8]) -> Result<EmbeddingModel> {
+    Ok(decode_and_migrate::<v1::EmbeddingModel, v2::Reference, v3::EmbeddingModel>(bytes)?.load())
 }
 
 pub fn encode_predictor(model: Model) -> Vec<u8> {
-    codec::encode(VERSION, &v2::Predictor::store(model))
+    codec::encode(VERSION, &v3::Predictor::store(model))
 }
 
 pub fn decode_predictor(bytes: &[u8]) -> Result<Model> {
-    Ok(decode_and_migrate::<v1::Predictor, v2::Predictor>(bytes)?.load())
+    Ok(decode_and_migrate::<v1::Predictor, v2::Predictor, v3::Predictor>(bytes)?.load())
 }
 
-fn decode_and_migrate<V1: DeserializeOwned + Into<V2>, V2: DeserializeOwned>(bytes: &[u8]) -> Result<V2> {
+fn decode_and_migrate<V1, V2, V3>(bytes: &[u8]) -> Result<V3>
+where
+    V1: DeserializeOwned + Into<V2>,
+    V2: DeserializeOwned + Into<V3>,
+    V3: DeserializeOwned,
+{
     match codec::split_version(bytes)? {
-        (1, body) => codec::decode::<V1>(body).map(V1::into),
-        (2, body) => codec::decode(body),
+        (1, body) => codec::decode::<V1>(body).map(V1::into).map(V2::into),
+        (2, body) => codec::decode::<V2>(body).map(V2::into),
+        (3, body) => codec::decode(body),
         (version, _) => {
             Err(Error::Model(format!("it has format {version}, and this version reads up to {VERSION}")))
         }

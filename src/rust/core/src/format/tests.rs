@@ -10,7 +10,7 @@ proptest! {
     #[test]
     fn truncated_or_edited_bytes_are_rejected(index: prop::sample::Index, flipped_bits in 1..=255u8) {
         let values = Array2::from_elem((7, 3), 1.5f32);
-        let decode = decode_and_migrate::<Array2<f32>, Array2<f32>>;
+        let decode = decode_and_migrate::<Array2<f32>, Array2<f32>, Array2<f32>>;
         let mut bytes = codec::encode(VERSION, &values);
         prop_assert_eq!(decode(&bytes), Ok(values));
         let index = index.index(bytes.len());
@@ -22,6 +22,6 @@ proptest! {
 
 #[test]
 fn a_newer_format_is_rejected_with_its_version() {
-    let error = decode_reference(&codec::encode(VERSION + 1, &0)).err().unwrap();
+    let error = decode_embedding(&codec::encode(VERSION + 1, &0)).err().unwrap();
     assert!(error.to_string().contains(&format!("format {}", VERSION + 1)));
 }

@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use compute::rows::gather_rows;
 use compute::{Backend, DeviceMatrix, NO_GROUP, Result, RowSelection};
-use ndarray::{Array2, ArrayView2, s};
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis, s};
 
-use crate::preprocess::PcaScores;
+use crate::encoder::{EncodedCells, Encoder};
 
 /// `V` is a host array or a device's matrix. The other fields have a few values for each cell, and stay on the host.
 #[derive(Clone, Debug)]
 pub struct Components<V = Array2<f32>> {
-    /// Cells x components. Each modality's block has a total variance of one in the training cells. A
+    /// Cells x components. After `normalize`, each modality's block of a cell has a length of almost one. A
     /// missing block is zero until it is imputed.
     pub values: V,
     /// The number of components of each modality.
@@ -20,8 +20,6 @@ pub struct Components<V = Array2<f32>> {
     pub present: Array2<bool>,
     /// Cells x modalities: the expected squared error of a missing block.
     pub imputation_variance: Array2<f32>,
-    /// Cells x modalities: the sum of squares outside the components, on the scale of `values`.
-    pub residuals: Array2<f32>,
 }
 
 impl<V> Components<V> {
@@ -47,6 +45,16 @@ impl<V> Components<V> {
         })
     }
 
+    /// Repeats each modality's value for every component of that modality.
+    pub fn repeat_for_columns(&self, values: ArrayView1<f32>) -> Array1<f32> {
+        self.expand_to_columns(values.insert_axis(Axis(0))).remove_axis(Axis(0))
+    }
+
+    /// The mean of each column of the cells x modalities `values`, over the cells that have the modality.
+    pub fn average_measured(&self, values: &Array2<f32>) -> Array1<f32> {
+        values.sum_axis(Axis(0)) / self.present.mapv(f32::from).sum_axis(Axis(0)).mapv(|count| count.max(1.0))
+    }
+
     /// Each cell's `get_group(cell)` if it has the modality, and `NO_GROUP` otherwise.
     pub fn list_measured_groups(&self, modality: usize, get_group: impl Fn(usize) -> u32) -> Vec<u32> {
         let cells = self.present.column(modality).into_iter().enumerate();
@@ -64,13 +72,12 @@ impl<V> Components<V> {
             widths: self.widths.clone(),
             present: gather_rows(self.present.view(), cells),
             imputation_variance: gather_rows(self.imputation_variance.view(), cells),
-            residuals: gather_rows(self.residuals.view(), cells),
         }
     }
 
     fn convert_values<W>(self, convert: impl FnOnce(V) -> Result<W>) -> Result<Components<W>> {
-        let Self { values, widths, present, imputation_variance, residuals } = self;
-        Ok(Components { values: convert(values)?, widths, present, imputation_variance, residuals })
+        let Self { values, widths, present, imputation_variance } = self;
+        Ok(Components { values: convert(values)?, widths, present, imputation_variance })
     }
 }
 
@@ -89,7 +96,7 @@ impl Components {
 }
 
 impl<M: DeviceMatrix> Components<M> {
-    pub fn new<B: Backend<Matrix = M>>(backend: &B, modalities: Vec<PcaScores<B>>) -> Result<Self> {
+    pub fn new<B: Backend<Matrix = M>>(backend: &B, modalities: Vec<EncodedCells<B>>) -> Result<Self> {
         let shape = (modalities[0].present.len(), modalities.len());
         let present = Array2::from_shape_fn(shape, |(cell, modality)| modalities[modality].present[cell]);
         let widths = Vec::from_iter(modalities.iter().map(|modality| modality.scores.ncols()));
@@ -98,13 +105,23 @@ impl<M: DeviceMatrix> Components<M> {
             widths,
             imputation_variance: present.mapv(|present| f32::from(!present)),
             present,
-            residuals: Array2::from_shape_fn(shape, |(cell, modality)| modalities[modality].residuals[cell]),
         };
-        for (modality, PcaScores { scores, .. }) in modalities.into_iter().enumerate() {
+        for (modality, EncodedCells { scores, .. }) in modalities.into_iter().enumerate() {
             let first_column = components.columns(modality).start;
             backend.paste_matrix(&mut components.values, (0, first_column), &scores)?;
         }
         Ok(components)
+    }
+
+    /// Scales each block to almost unit length, so that Euclidean distance ranks cells as cosine distance does. Noise
+    /// lengthens the scores of a shallow cell, and other platforms shorten them.
+    pub fn normalize<'a, B: Backend<Matrix = M>>(
+        &mut self,
+        backend: &B,
+        encoders: impl IntoIterator<Item = &'a Encoder>,
+    ) -> Result<()> {
+        let offsets = Vec::from_iter(encoders.into_iter().map(|encoder| encoder.length_offset));
+        backend.normalize_blocks(&mut self.values, &self.widths, &offsets)
     }
 
     pub fn select_resident<B: Backend<Matrix = M>>(&self, backend: &B, cells: &[usize]) -> Result<Self> {

@@ -42,16 +42,15 @@ fn simulate_components(cell_count: usize) -> Components {
     });
     let zeros = Array2::zeros((cell_count, 2));
     let present = zeros.mapv(|_: f32| true);
-    Components { values, widths: vec![30, 18], present, imputation_variance: zeros.clone(), residuals: zeros }
+    Components { values, widths: vec![30, 18], present, imputation_variance: zeros }
 }
 
 #[test]
 fn joint_search_has_high_recall_at_default_dimensions_and_probes() {
     let (components, context, rng) = (simulate_components(20_000), get_cpu_context(), &mut create_rng(1, 0));
-    let mut metric = Metric::fit(context, &components, Array1::ones(2).view(), rng).unwrap();
-    let JointNeighbors { knn, weights } =
-        find_joint_neighbors(context, &components, &mut metric, 20, rng).unwrap();
-    let points = metric.transform(&components).unwrap();
+    let JointNeighbors { knn, weights, .. } =
+        find_joint_neighbors(context, &components, Array1::ones(2).view(), 20, rng).unwrap();
+    let points = &components.values;
     let expected = search_exactly(points.view(), points.slice(s![..100, ..]), weights.view(), 30, 21);
     let recall = compute_recall(knn.indices.view(), expected.slice(s![.., 1..]));
     assert!(recall > 0.9, "recall = {recall}");

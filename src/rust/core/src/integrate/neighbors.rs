@@ -4,11 +4,12 @@ use compute::random::Rng;
 use compute::rows::gather_rows;
 use compute::{Backend, Context, KnnResult, Result};
 use ml::neighbors::{IvfIndex, IvfOptions};
-use ndarray::{Array1, Array2, ArrayView2, Axis, s};
+use ndarray::{Array2, ArrayView1, ArrayView2, s};
 
+use super::Components;
 use super::reliability::estimate_reliabilities;
 use super::weights::estimate_log_weights;
-use super::{Components, Metric};
+use crate::ablation::is_enabled;
 
 /// Probe counts are numbers of IVF lists: higher values raise recall and time.
 #[derive(Clone, Debug)]
@@ -17,7 +18,7 @@ pub struct NeighborOptions {
     pub modality_neighbor_count: usize,
     pub modality_probe_count: usize,
     pub joint_probe_count: usize,
-    /// The neighbors that imputation and the transfer of batch offsets average over.
+    /// The neighbors that imputation averages over.
     pub unweighted_neighbor_count: usize,
     pub unweighted_probe_count: usize,
     pub index: IvfOptions,
@@ -58,51 +59,46 @@ pub struct JointNeighbors {
     pub knn: KnnResult,
     /// Cells x modalities, with rows that sum to one.
     pub weights: Array2<f32>,
+    /// Cells x modalities, before they are smoothed over neighbors. A query's weights are smoothed from these too.
+    pub log_weights: Array2<f32>,
 }
 
-impl JointNeighbors {
-    /// For each column of `components`, the square root of its modality's mean weight in the cells that have it.
-    pub fn compute_column_scales(&self, components: &Components) -> Array1<f32> {
-        let counts = components.present.mapv(f32::from).sum_axis(Axis(0)).mapv(|count| count.max(1.0));
-        let scales = (self.weights.sum_axis(Axis(0)) / counts).sqrt().insert_axis(Axis(0));
-        components.expand_to_columns(scales.view()).remove_axis(Axis(0))
-    }
-}
-
-/// The cells' neighbors among themselves. Stores their log modality weights in `metric`, for later queries.
+/// The cells' neighbors among themselves. The data multiplies each modality's `prior_weights`.
 pub fn find_joint_neighbors<B: Backend>(
     context: Context<B>,
     components: &Components,
-    metric: &mut Metric,
+    prior_weights: ArrayView1<f32>,
     neighbor_count: usize,
     rng: &mut Rng,
 ) -> Result<JointNeighbors> {
-    let (backend, points) = (context.backend, metric.transform(components)?);
-    let options = &metric.neighbor_options;
-    let index =
-        JointIndex::new(context, components, points.view(), options, components.widths.len() > 1, rng)?;
-    let points = backend.upload(points)?;
+    let (backend, options) = (context.backend, &NeighborOptions::default());
+    let index = JointIndex::new(context, components, options, components.widths.len() > 1, rng)?;
+    let points = backend.upload(components.values.view())?;
+    let mut log_weights = Array2::zeros(components.present.dim()) + prior_weights.ln();
     let modality_knn = index.search_modalities(&points, options.modality_neighbor_count + 1)?.into_iter();
     let modality_knn =
         modality_knn.map(|knn| backend.remove_self_neighbors(knn)).collect::<Result<Vec<_>>>()?;
-    if !modality_knn.is_empty() {
+    if !modality_knn.is_empty() && is_enabled("modality_weights") {
         let reliabilities = estimate_reliabilities(context, components, options, rng)?;
-        metric.log_modality_weights +=
+        log_weights +=
             &estimate_log_weights(backend, components, &points, &modality_knn, reliabilities.view())?;
     }
-    let log_weights = backend.upload(metric.log_modality_weights.view())?;
     let weights = backend.smooth_modality_weights(
         &modality_knn,
         components.present.view(),
-        &log_weights,
+        &backend.upload(log_weights.view())?,
         &index.presence,
     )?;
     let knn =
         backend.remove_self_neighbors(index.search_weighted(&points, &weights, neighbor_count + 1)?)?;
-    Ok(JointNeighbors { knn: backend.download_knn(knn)?, weights: backend.download_owned(weights)? })
+    Ok(JointNeighbors {
+        knn: backend.download_knn(knn)?,
+        weights: backend.download_owned(weights)?,
+        log_weights,
+    })
 }
 
-/// An index of reference cells, in a metric's space. Queries and results are in the device's memory.
+/// An index of reference cells. Queries and results are in the device's memory.
 pub struct JointIndex<'a, B: Backend> {
     context: Context<'a, B>,
     options: &'a NeighborOptions,
@@ -114,15 +110,15 @@ pub struct JointIndex<'a, B: Backend> {
 }
 
 impl<'a, B: Backend> JointIndex<'a, B> {
-    /// `points` are `reference` in the metric's space. Unless `is_multimodal`, queries may have only one modality.
+    /// Unless `is_multimodal`, queries may have only one modality.
     pub fn new(
         context: Context<'a, B>,
         reference: &Components,
-        points: ArrayView2<f32>,
         options: &'a NeighborOptions,
         is_multimodal: bool,
         rng: &mut Rng,
     ) -> Result<Self> {
+        let points = reference.values.view();
         // Imputed values count as exact here. Otherwise cells that lack a modality would cluster apart.
         let joint_index = IvfIndex::new(context, points, &reference.widths, None, &options.index, rng)?;
         let index_modality = |modality: usize| {

@@ -3,17 +3,15 @@
 //! Probabilistic PCA shrinks an undetermined direction to zero, so cells of different panels would separate.
 //! Here its prior mean is the value of the nearest cells of a complementary panel (hot-deck imputation).
 
-use std::collections::BTreeMap;
-
 use compute::cpu::average_neighbors;
 use compute::cpu::multiply_matrices;
 use compute::random::{Rng, sample_items};
 use compute::{Backend, Context, KnnResult, Result};
-use ndarray::{Array1, Array2, s};
+use ndarray::{Array2, s};
 
 use super::{Components, NeighborOptions};
-use crate::assay::Assay;
-use crate::preprocess::PcaModel;
+use crate::assay::{Assay, Panels};
+use crate::encoder::Encoder;
 
 /// A panel is imputed if its features leave more than this fraction of the components' variance undetermined.
 const MIN_UNDETERMINED_FRACTION: f32 = 0.05;
@@ -37,29 +35,25 @@ pub struct IncompletePanel {
 }
 
 impl IncompletePanel {
-    pub fn find_all(modality: usize, assay: &Assay, pca: &PcaModel) -> Vec<Self> {
-        if assay.layers.iter().all(|layer| layer.unmeasured.is_empty()) {
-            return Vec::new();
-        }
-        let panels = group_cells_by_panel(assay, &pca.features);
-        let variance_fractions = pca.compute_variance_fractions();
-        let build_panel = |(mask, cells): &(Array1<f32>, Vec<usize>)| {
-            let recovery = pca.compute_recovery_matrix(mask.view());
-            let undetermined = 1.0 - recovery.diag().dot(&pca.variances) / pca.variances.sum();
-            let missing_fractions = (1.0 - mask) * &variance_fractions;
-            let coverages: Vec<f32> = panels.iter().map(|(other, _)| other.dot(&missing_fractions)).collect();
-            let min_coverage = 0.5 * coverages.iter().fold(0.0, |max, &coverage| coverage.max(max));
-            let sources = panels.iter().zip(coverages).filter(|panel| panel.1 > min_coverage);
-            let sources: Vec<usize> = sources.flat_map(|((_, cells), _)| cells.iter().copied()).collect();
+    pub fn find_all(modality: usize, assay: &Assay, encoder: &Encoder) -> Vec<Self> {
+        let panels = Panels::from_all_cells(assay, &encoder.features);
+        let masks = panels.mask();
+        let build_panel = |panel: usize| {
+            let recovery = encoder.compute_recovery_matrix(masks.row(panel));
+            let undetermined = 1.0 - encoder.compute_recovered_fraction(&recovery);
+            let coverages = masks.dot(&((1.0 - &masks.row(panel)) * encoder.compute_variance_fractions()));
+            let min_coverage = 0.5 * coverages.fold(0.0, |max, &coverage| coverage.max(max));
+            let sources = (0..panels.count()).filter(|&other| coverages[other] > min_coverage);
+            let sources = Vec::from_iter(sources.flat_map(|other| panels.list_cells(other)));
             (undetermined > MIN_UNDETERMINED_FRACTION && !sources.is_empty()).then(|| Self {
                 modality,
-                cells: cells.clone(),
+                cells: panels.list_cells(panel),
                 recovery,
                 is_comparable: undetermined <= MAX_COMPARABLE_FRACTION,
                 sources,
             })
         };
-        panels.iter().filter_map(build_panel).collect()
+        (0..panels.count()).filter(|&panel| panels.is_partial(panel)).filter_map(build_panel).collect()
     }
 
     /// Marks the modality as missing in those of the panel's cells that have another one.
@@ -100,13 +94,13 @@ impl IncompletePanel {
     }
 }
 
-/// Adds to each panel's cells the undetermined part of their neighbors' scores. `correct_batches` is applied to
+/// Adds to each panel's cells the undetermined part of their neighbors' scores. `align` is applied to
 /// the copy of `components` in which neighbors are found.
 pub fn impute_panels<B: Backend>(
     context: Context<B>,
     panels: &[IncompletePanel],
     components: Components<B::Matrix>,
-    correct_batches: impl FnOnce(&mut Components<B::Matrix>, &mut Rng) -> Result<()>,
+    align: impl FnOnce(&mut Components<B::Matrix>, &mut Rng) -> Result<()>,
     rng: &mut Rng,
 ) -> Result<Components<B::Matrix>> {
     if panels.is_empty() {
@@ -116,7 +110,7 @@ pub fn impute_panels<B: Backend>(
     let (original, mut aligned) = (components.values.clone(), components.clone());
     panels.iter().filter(|panel| !panel.is_comparable).for_each(|panel| panel.hide_modality(&mut aligned));
     let mut aligned = aligned.upload(context.backend)?;
-    correct_batches(&mut aligned, rng)?;
+    align(&mut aligned, rng)?;
     let aligned = aligned.download(context.backend)?;
     for panel in panels {
         let (columns, knn) =
@@ -128,24 +122,4 @@ pub fn impute_panels<B: Backend>(
         }
     }
     components.upload(context.backend)
-}
-
-/// Each distinct mask of measured `features`, with its cells.
-fn group_cells_by_panel(assay: &Assay, features: &[u32]) -> Vec<(Array1<f32>, Vec<usize>)> {
-    let mut cells_of_layer = vec![Vec::new(); assay.layers.len()];
-    for (cell, location) in assay.columns.iter().enumerate() {
-        location.inspect(|location| cells_of_layer[location.layer as usize].push(cell));
-    }
-    let mut panels = BTreeMap::<Vec<bool>, Vec<usize>>::new();
-    for (layer, cells) in assay.layers.iter().zip(cells_of_layer).filter(|layer| !layer.1.is_empty()) {
-        let mut is_measured = vec![true; features.len()];
-        let positions = layer.unmeasured.iter().filter_map(|feature| features.binary_search(feature).ok());
-        positions.for_each(|position| is_measured[position] = false);
-        panels.entry(is_measured).or_default().extend(cells);
-    }
-    let build_panel = |(is_measured, mut cells): (Vec<bool>, Vec<usize>)| {
-        cells.sort_unstable();
-        (is_measured.into_iter().map(f32::from).collect(), cells)
-    };
-    panels.into_iter().map(build_panel).collect()
 }

@@ -5,6 +5,7 @@ use compute::{Backend, Result};
 use ndarray::{Array2, ArrayView1};
 
 use super::Components;
+use crate::ablation::{get_weight, knob};
 
 const RELIABILITY_EXPONENT: f32 = 1.5;
 /// Higher values make the weights vary more between cell types.
@@ -12,8 +13,16 @@ const UNIQUE_VARIANCE_EXPONENT: f32 = 1.0;
 /// Added to the unique variance, so that reliability alone decides where the modalities agree.
 const UNIQUE_VARIANCE_EPSILON: f32 = 0.02;
 
+/// A modality with fewer components is downweighted, since few dimensions make all neighbors close.
+const FULL_WEIGHT_RANK: f32 = 8.0;
+
+/// The prior weight of a modality with `rank` components, to which the user gave this `weight`.
+pub fn compute_prior_weight(weight: f32, rank: usize) -> f32 {
+    weight * (rank as f32 / FULL_WEIGHT_RANK).min(1.0)
+}
+
 /// Cells x modalities: the log of the factor by which the data changes each prior weight. `points` are
-/// `components` in the metric's space, and `modality_knn` their neighbors within each modality.
+/// the values of `components`, and `modality_knn` their neighbors within each modality.
 pub fn estimate_log_weights<B: Backend>(
     backend: &B,
     components: &Components,
@@ -34,9 +43,11 @@ pub fn estimate_log_weights<B: Backend>(
                 *min = min.min(error)
             });
         }
-        let reliability_term = RELIABILITY_EXPONENT * reliabilities[modality].ln();
+        let reliability_term =
+            get_weight("reliability", knob("REL", RELIABILITY_EXPONENT)) * reliabilities[modality].ln();
+        let exponent = get_weight("unique_variance", knob("UNI", UNIQUE_VARIANCE_EXPONENT));
         column.mapv_inplace(|unique_variance| {
-            reliability_term + UNIQUE_VARIANCE_EXPONENT * (unique_variance + UNIQUE_VARIANCE_EPSILON).ln()
+            reliability_term + exponent * (unique_variance + UNIQUE_VARIANCE_EPSILON).ln()
         });
     }
     Ok(log_weights)

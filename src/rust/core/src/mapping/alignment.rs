@@ -1,47 +1,69 @@
-//! Aligns a batch of query cells with the reference, in all its modalities at once.
+//! Aligns each batch of query cells with the reference, in all its modalities at once.
 
+use compute::cpu::multiply_matrices;
+use compute::random::create_rng;
+use compute::rows::average_groups;
 use compute::{Backend, Result};
-use ndarray::{Array1, Array2, Axis};
+use ml::cluster::{KmeansOptions, fit_kmeans};
+use ndarray::Array2;
 
-use super::EncodedCells;
-use super::neighbors::GroupMapper;
-use super::space::LocatedCells;
-use crate::integrate::ClusterAssignments;
+use super::space::{Points, ReferenceSpace};
+use crate::integrate::{AlignmentOptions, ClusterAssignments};
 
-/// Subtracts the batch's offset from the cells `rows`, in each of the mapper's spaces.
-pub fn align_batch<B: Backend>(
-    mapper: &GroupMapper<B>,
-    encoded: &mut [EncodedCells],
-    rows: &[usize],
+const CLUSTER_STREAM: u64 = 0x6d61_7070;
+const MAX_CLUSTER_COUNT: usize = 128;
+
+/// Subtracts from the rows of each of `batches` its offset from the reference.
+pub fn align_batches<B: Backend>(
+    space: &ReferenceSpace<B>,
+    cells: &mut Points,
+    batches: &[Vec<usize>],
 ) -> Result<()> {
-    let (spaces, options) = (&mapper.spaces, &mapper.model.options.alignment);
-    let reference_fractions = mapper.model.compute_cluster_fractions();
-    let sample =
-        Vec::from_iter(rows.iter().copied().step_by(rows.len().div_ceil(options.max_sample_size).max(1)));
-    let (LocatedCells { cells, .. }, _, scores) = mapper.score_cells(encoded, &sample)?;
-    // Unknown types, doublets and empty droplets hardly count. Scores are relative, since the offset may lower all.
-    let scores = Array1::from(scores);
-    let inlier_weights = &scores / (&scores + scores.mean().unwrap_or(0.0) + f32::MIN_POSITIVE);
-    let mut offsets = Vec::from_iter(spaces.iter().map(|space| Array1::zeros(space.rank())));
-    for _ in 0..options.iteration_count {
-        let subtract_offset =
-            |(cells, offset): (&EncodedCells, _)| EncodedCells::from_scores(&cells.scores - offset);
-        let corrected = cells.iter().zip(&offsets).map(subtract_offset).collect();
-        let located = LocatedCells::new(spaces, corrected, &mapper.model.options);
-        let mut joint_similarities = Array2::zeros((sample.len(), reference_fractions.len()));
-        for (similarities, weights) in located.similarities.iter().zip(located.weights.columns()) {
-            joint_similarities += &(similarities * &weights.insert_axis(Axis(1)));
+    let (options, points) = (&AlignmentOptions::default(), space.join_modalities(&space.points.components));
+    let count = (points.nrows().isqrt() * 5 / 4).min(points.nrows().div_ceil(8)).min(MAX_CLUSTER_COUNT);
+    let (mut centroids, clusters) = fit_kmeans(
+        space.context,
+        points.view(),
+        count,
+        &KmeansOptions::default(),
+        &mut create_rng(0, CLUSTER_STREAM),
+    )?;
+    centroids.rows_mut().into_iter().for_each(|mut row| row /= row.dot(&row).sqrt().max(1e-20));
+    let (_, sizes) = average_groups(points.view(), &clusters, count);
+    let fractions = &sizes / sizes.sum();
+    let list_scores = |points: &Points| {
+        Vec::from_iter(
+            space
+                .modalities
+                .iter()
+                .map(|&modality| points.compute_scores(modality, space.get_encoder(modality))),
+        )
+    };
+    let average_clusters = |scores: Array2<f32>| average_groups(scores.view(), &clusters, count).0;
+    let cluster_means = Vec::from_iter(list_scores(&space.points).into_iter().map(average_clusters));
+    let mut all_scores = list_scores(cells);
+    for rows in batches {
+        let step = rows.len().div_ceil(options.max_sample_size).max(1);
+        let mut sample = cells.select(&Vec::from_iter(rows.iter().copied().step_by(step)));
+        let (scores, mut offsets) = (list_scores(&sample), Vec::new());
+        for _ in 0..options.iteration_count {
+            let similarities =
+                multiply_matrices(space.join_modalities(&sample.components).view(), centroids.t());
+            let assignments = ClusterAssignments::new(similarities, fractions.view(), options);
+            let shrinkage = assignments.compute_shrinkage(centroids.view(), options);
+            offsets.clear();
+            for ((&modality, scores), means) in space.modalities.iter().zip(&scores).zip(&cluster_means) {
+                let offset = assignments.fit_offset(scores.view(), means.view(), options) * shrinkage;
+                sample.replace_scores(modality, space.get_encoder(modality), &(scores - &offset));
+                offsets.push(offset);
+            }
         }
-        let mut assignments =
-            ClusterAssignments::new(joint_similarities, reference_fractions.view(), options);
-        assignments.cell_weights *= &inlier_weights;
-        for ((offset, space), cells) in offsets.iter_mut().zip(spaces).zip(&cells) {
-            *offset = assignments.fit_offset(cells.scores.view(), space.cluster_scores.view(), options)
-                * assignments.compute_shrinkage(space.centroids.view(), options);
+        for (scores, offset) in all_scores.iter_mut().zip(offsets) {
+            rows.iter().for_each(|&row| scores.row_mut(row).scaled_add(-1.0, &offset));
         }
     }
-    for (cells, offset) in encoded.iter_mut().zip(offsets) {
-        rows.iter().for_each(|&row| cells.scores.row_mut(row).scaled_add(-1.0, &offset));
+    for (&modality, scores) in space.modalities.iter().zip(&all_scores) {
+        cells.replace_scores(modality, space.get_encoder(modality), scores);
     }
     Ok(())
 }

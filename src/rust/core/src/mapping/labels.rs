@@ -1,12 +1,24 @@
 //! Label transfer by a kernel-weighted vote of each cell's reference neighbors.
 
-use compute::KnnResult;
-use compute::cpu::compute_neighbor_weights;
-use ndarray::{Array2, ArrayView1};
+use compute::cpu::{average_neighbors, compute_kernel_weights, multiply_matrices};
+use compute::{Backend, KnnResult, Result};
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis, aview1, s};
 use rayon::prelude::*;
+
+use super::discriminant::Discriminant;
+use super::space::ReferenceSpace;
+use crate::ablation::{get_weight, knob};
+use crate::embedding::VoteOptions;
 
 /// The label of a cell that has none.
 pub const UNLABELED: u32 = u32::MAX;
+/// The bandwidth of the vote by class centroids, as a multiple of the cell's distance from the nearest one.
+const CENTROID_BANDWIDTH: f32 = 0.4;
+const MIN_CENTROID_DISTANCE: f32 = 0.02;
+/// Smaller votes by centroids are dropped, which keeps the votes sparse.
+const MIN_CENTROID_VOTE: f32 = 1e-3;
+/// The labeled cells from which the usual fraction of labeled neighbors is estimated.
+const MAX_SAMPLE_SIZE: usize = 300;
 
 pub struct LabelColumn {
     /// For each reference cell, its class or `UNLABELED`.
@@ -31,99 +43,179 @@ impl LabelPredictions {
             probabilities: Array2::zeros((cell_count, column_count)),
         }
     }
-}
 
-/// A sparse distribution over labels.
-type Votes = Vec<(u32, f32)>;
-
-pub struct LabelClassifier<'a> {
-    labels: &'a [u32],
-    /// The fraction of cells that have a label, around a cell that has one.
-    labeled_fraction: f32,
-    /// The inverse temperature.
-    exponent: f32,
-}
-
-impl<'a> LabelClassifier<'a> {
-    pub fn new(column: &'a LabelColumn, clusters: &[u32], cluster_count: usize) -> Self {
-        let mut counts = vec![(0.0, 0.0); cluster_count];
-        for (&label, &cluster) in column.labels.iter().zip(clusters) {
-            let (labeled_count, size) = &mut counts[cluster as usize];
-            (*labeled_count, *size) = (*labeled_count + f64::from(label != UNLABELED), *size + 1.0);
-        }
-        let labeled_total: f64 = counts.iter().map(|count| count.0).sum();
-        let weighted_sum: f64 =
-            counts.iter().map(|(labeled, size)| labeled * labeled / f64::max(*size, 1.0)).sum();
-        let labeled_fraction = if labeled_total > 0.0 { weighted_sum / labeled_total } else { 1.0 };
-        Self { labels: &column.labels, labeled_fraction: labeled_fraction as f32, exponent: 1.0 }
-    }
-
-    /// Temperature scaling: takes the one of `exponents` with the lowest penalized Brier score on the reference `cells`,
-    /// whose neighbors are `knn`.
-    pub fn calibrate(self, cells: &[usize], knn: &KnnResult, exponents: &[f32], penalty: f32) -> Self {
-        let votes = self.count_all_votes(knn);
-        let compute_brier_score = |exponent: f32| -> f32 {
-            let labeled = votes.iter().zip(cells).filter(|(_, cell)| self.labels[**cell] != UNLABELED);
-            let compute_error = |(votes, &cell): (&Votes, &usize)| {
-                let (label, probability) = find_argmax(&apply_exponent(votes.clone(), exponent));
-                (probability - f32::from(label == self.labels[cell])).powi(2)
-            };
-            labeled.map(compute_error).sum()
-        };
-        let candidates = exponents
-            .iter()
-            .map(|&exponent| (exponent, compute_brier_score(exponent) + penalty * exponent.ln().powi(2)));
-        Self { exponent: candidates.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(1.0, |best| best.0), ..self }
-    }
-
-    /// Writes the prediction for row `i` of `knn` to row `rows[i]` of `output`.
-    pub fn predict(&self, knn: &KnnResult, rows: &[usize], output: &mut LabelPredictions) {
-        for (votes, &row) in self.count_all_votes(knn).into_iter().zip(rows) {
-            let probabilities = apply_exponent(votes, self.exponent);
-            (output.labels[row], output.scores[row]) = find_argmax(&probabilities);
-            for (label, probability) in probabilities {
-                if let Some(output) = output.probabilities.get_mut([row, label as usize]) {
-                    *output = probability;
-                }
+    pub(super) fn assign(&mut self, cell: usize, votes: &Votes) {
+        (self.labels[cell], self.scores[cell]) = votes.find_argmax();
+        for &(label, probability) in &votes.0 {
+            if let Some(output) = self.probabilities.get_mut([cell, label as usize]) {
+                *output = probability;
             }
         }
     }
+}
 
-    fn count_all_votes(&self, knn: &KnnResult) -> Vec<Votes> {
-        let weights = compute_neighbor_weights(knn);
-        (0..weights.nrows())
-            .into_par_iter()
-            .map(|row| self.count_votes(knn.indices.row(row), weights.row(row)))
-            .collect()
+/// A sparse distribution over labels.
+#[derive(Clone, Default)]
+pub struct Votes(Vec<(u32, f32)>);
+
+impl Votes {
+    fn add(&mut self, label: u32, weight: f32) {
+        match self.0.iter_mut().find(|vote| vote.0 == label) {
+            Some(vote) => vote.1 += weight,
+            None => self.0.push((label, weight)),
+        }
+    }
+
+    fn sum(&self) -> f32 {
+        self.0.iter().map(|vote| vote.1).sum()
+    }
+
+    fn rescale(&mut self, total: f32) {
+        let scale = total / self.sum().max(f32::MIN_POSITIVE);
+        self.0.iter_mut().for_each(|vote| vote.1 *= scale);
+    }
+
+    pub fn find_argmax(&self) -> (u32, f32) {
+        self.0.iter().copied().max_by(|a, b| a.1.total_cmp(&b.1)).expect("every cell has neighbors")
+    }
+
+    /// Adds `factor` times the `other` votes.
+    pub fn add_scaled(&mut self, factor: f32, other: &Self) {
+        other.0.iter().for_each(|&(label, weight)| self.add(label, factor * weight));
+    }
+}
+
+pub struct LabelClassifier<'a> {
+    labels: &'a [u32],
+    /// The factor on each class's votes by neighbors.
+    class_weights: Array1<f32>,
+    /// The factor on each class's vote by its centroid.
+    class_priors: Array1<f32>,
+    /// The fraction of cells that have a label, around a cell that has one.
+    labeled_fraction: f32,
+    discriminant: Discriminant,
+    /// The reference cells under `discriminant`.
+    points: Array2<f32>,
+    /// The number of neighbors that vote under each metric.
+    voter_count: usize,
+    options: VoteOptions,
+}
+
+impl<'a> LabelClassifier<'a> {
+    /// `points` are the result of `ReferenceSpace::join_modalities` on the reference cells.
+    pub fn fit<B: Backend>(
+        space: &ReferenceSpace<B>,
+        points: ArrayView2<f32>,
+        column: &'a LabelColumn,
+        voter_count: usize,
+    ) -> Result<Self> {
+        let labels = &column.labels[..];
+        let labeled = Vec::from_iter((0..labels.len()).filter(|&cell| labels[cell] != UNLABELED));
+        let mut sizes = Array1::<f32>::zeros(column.class_count);
+        labeled.iter().for_each(|&cell| sizes[labels[cell] as usize] += 1.0);
+        let mut labeled_fraction = 1.0;
+        if !labeled.is_empty() && labeled.len() < labels.len() {
+            let sample =
+                Vec::from_iter(labeled.iter().copied().step_by(labeled.len().div_ceil(MAX_SAMPLE_SIZE)));
+            let is_labeled = aview1(labels).mapv(|label| f32::from(label != UNLABELED)).insert_axis(Axis(1));
+            let fractions =
+                average_neighbors(is_labeled.view(), &space.search_reference(&sample, voter_count)?.knn);
+            labeled_fraction = fractions.mean().unwrap_or(1.0).max(1e-3);
+        }
+        let exponent = get_weight("class_frequencies", knob("FREQ", space.model.votes.frequency_exponent));
+        let discriminant = Discriminant::fit(points, column)?;
+        Ok(Self {
+            class_weights: sizes.mapv(|size| size.max(1.0).powf(-exponent)),
+            class_priors: sizes.sqrt(),
+            points: discriminant.transform(points),
+            labels,
+            labeled_fraction,
+            discriminant,
+            voter_count,
+            options: space.model.votes,
+        })
+    }
+
+    /// Each cell's probabilities. Its nearest `candidates` vote, then those that are nearest under the
+    /// discriminant metric, and then the centroids.
+    pub fn predict(&self, points: ArrayView2<f32>, candidates: &KnnResult) -> Vec<Votes> {
+        let (points, count) =
+            (self.discriminant.transform(points), self.voter_count.min(candidates.indices.ncols()));
+        let discriminant_fraction = get_weight("discriminant", knob("DF", self.options.discriminant_weight));
+        let similarities = multiply_matrices(points.view(), self.discriminant.centroids.t());
+        let centroid_weight = get_weight("class_centroids", knob("CW", self.options.centroid_weight));
+        let predict_cell = |ranking: &mut Vec<(f32, u32)>, cell: usize| {
+            let (neighbors, point, mut votes) =
+                (candidates.indices.row(cell), points.row(cell), Votes::default());
+            let nearest = neighbors.iter().copied();
+            self.add_votes(
+                &mut votes,
+                nearest,
+                candidates.distances.slice(s![cell, ..count]),
+                1.0 - discriminant_fraction,
+            );
+            let compute_distance = |other: ArrayView1<f32>| other.dot(&other) - 2.0 * other.dot(&point);
+            ranking.clear();
+            ranking.extend(
+                neighbors.iter().map(|&other| (compute_distance(self.points.row(other as usize)), other)),
+            );
+            ranking.sort_by(|a, b| a.0.total_cmp(&b.0));
+            let distances = Array1::from_iter(ranking[..count].iter().map(|entry| entry.0));
+            self.add_votes(
+                &mut votes,
+                ranking.iter().map(|entry| entry.1),
+                distances.view(),
+                discriminant_fraction,
+            );
+            self.convert_to_probabilities(votes, similarities.row(cell), centroid_weight)
+        };
+        (0..points.nrows()).into_par_iter().map_init(Vec::new, predict_cell).collect()
+    }
+
+    /// Shares `total` among the leading `neighbors`, which are at these `distances`.
+    fn add_votes(
+        &self,
+        votes: &mut Votes,
+        neighbors: impl Iterator<Item = u32>,
+        distances: ArrayView1<f32>,
+        total: f32,
+    ) {
+        let scale = total / compute_kernel_weights(distances).sum::<f32>();
+        for (neighbor, weight) in neighbors.zip(compute_kernel_weights(distances)) {
+            votes.add(self.labels[neighbor as usize], scale * weight);
+        }
     }
 
     /// Unlabeled neighbors vote for `UNLABELED` as far as they exceed the fraction that is usual around labeled
     /// cells. So an unlabeled type gets no label, while labels that are missing at random cost none.
-    fn count_votes(&self, neighbors: ArrayView1<u32>, weights: ArrayView1<f32>) -> Votes {
-        let mut votes = Votes::new();
-        let labels = neighbors.iter().map(|&cell| self.labels[cell as usize]);
-        for (label, &weight) in labels.zip(weights).filter(|vote| vote.0 != UNLABELED) {
-            match votes.iter_mut().find(|vote| vote.0 == label) {
-                Some(vote) => vote.1 += weight,
-                None => votes.push((label, weight)),
-            }
+    fn convert_to_probabilities(
+        &self,
+        mut votes: Votes,
+        similarities: ArrayView1<f32>,
+        centroid_weight: f32,
+    ) -> Votes {
+        let unlabeled: f32 = votes.0.extract_if(.., |vote| vote.0 == UNLABELED).map(|vote| vote.1).sum();
+        let labeled = if unlabeled > 0.0 { (votes.sum() / self.labeled_fraction).min(1.0) } else { 1.0 };
+        votes.0.iter_mut().for_each(|(label, weight)| *weight *= self.class_weights[*label as usize]);
+        votes.rescale(1.0 - centroid_weight);
+        let nearest = similarities.fold(-1.0f32, |max, &similarity| similarity.max(max));
+        let bandwidth = CENTROID_BANDWIDTH * (1.0 - nearest).max(MIN_CENTROID_DISTANCE);
+        let weights =
+            similarities.mapv(|similarity| ((similarity - nearest) / bandwidth).exp()) * &self.class_priors;
+        let scale = centroid_weight / weights.sum().max(f32::MIN_POSITIVE);
+        for (label, weight) in (0..).zip(weights).filter(|(_, weight)| scale * weight > MIN_CENTROID_VOTE) {
+            votes.add(label, scale * weight);
         }
-        let deficit = self.labeled_fraction - votes.iter().map(|vote| vote.1).sum::<f32>();
-        if deficit > 0.0 && neighbors.iter().any(|&cell| self.labels[cell as usize] == UNLABELED) {
-            votes.push((UNLABELED, deficit));
+        votes.rescale(labeled);
+        if labeled < 1.0 {
+            votes.add(UNLABELED, 1.0 - labeled);
         }
         votes
     }
 }
 
-/// Raises the votes to `exponent`, and normalizes them to probabilities.
-fn apply_exponent(mut votes: Votes, exponent: f32) -> Votes {
-    votes.iter_mut().for_each(|vote| vote.1 = vote.1.powf(exponent));
-    let total: f32 = votes.iter().map(|vote| vote.1).sum();
-    votes.iter_mut().for_each(|vote| vote.1 /= total);
-    votes
-}
-
-fn find_argmax(votes: &Votes) -> (u32, f32) {
-    votes.iter().copied().max_by(|a, b| a.1.total_cmp(&b.1)).expect("every cell has neighbors")
+/// Cells x columns: the kernel-weighted mean of the neighbors' `values` that are not NaN, or NaN if none is.
+pub fn transfer_values(values: ArrayView2<f32>, knn: &KnnResult) -> Array2<f32> {
+    let sums = average_neighbors(values.mapv(|x| if x.is_nan() { 0.0 } else { x }).view(), knn);
+    sums / average_neighbors(values.mapv(|x| f32::from(!x.is_nan())).view(), knn)
 }

@@ -16,6 +16,7 @@ use super::inputs::Inputs;
 use super::model::{Head, Model};
 use super::{stream, take_evenly};
 use crate::assay::Assay;
+use crate::encoder::Encoder;
 
 /// The standard deviation of a perturbation, where the components have a total variance of one.
 const PERTURBATION_DEVIATION: f32 = 0.1;
@@ -30,7 +31,7 @@ pub struct CellGroups<'a> {
     pub groups: Vec<Vec<u32>>,
 }
 
-/// For one group of cells and one input modality. Rows are the features of the modality's `PcaModel`.
+/// For one group of cells and one input modality. Rows are the features of the modality's `Encoder`.
 pub struct Attribution {
     /// Features x targets: the mean change in the prediction per unit of the scaled feature.
     pub slopes: Array2<f32>,
@@ -48,7 +49,6 @@ pub fn explain_predictions<B: Backend>(
     cells: Option<&CellGroups>,
     seed: u64,
 ) -> Result<Vec<Vec<Attribution>>> {
-    model.heads[0].get_prototypes("ExplainPrediction()")?;
     let Some(CellGroups { assays, groups }) = cells else {
         let moments = model
             .feature_deviations
@@ -56,7 +56,7 @@ pub fn explain_predictions<B: Backend>(
             .map(|deviations| (Array1::zeros(deviations.len()), deviations.clone()));
         return Ok(vec![explain_group(context, model, features, None, moments.collect(), seed)?]);
     };
-    let inputs = Inputs::transform(context, assays, &model.pca_models)?;
+    let inputs = Inputs::transform(context, assays, &model.encoders)?;
     let explain = |cells: &Vec<u32>| {
         let moments = (0..assays.len()).map(|modality| compute_moments(context, &inputs, modality, cells));
         explain_group(context, model, features, Some((&inputs, cells)), moments.collect::<Result<_>>()?, seed)
@@ -71,17 +71,17 @@ fn compute_moments<B>(
     modality: usize,
     cells: &[u32],
 ) -> Result<(Array1<f32>, Array1<f32>)> {
-    let (assay, pca) = &inputs.modalities[modality];
-    let [mut sums, mut squares, mut counts] = [(); 3].map(|()| Array1::<f64>::zeros(pca.features.len()));
+    let (assay, encoder) = &inputs.modalities[modality];
+    let [mut sums, mut squares, mut counts] = [(); 3].map(|()| Array1::<f64>::zeros(encoder.features.len()));
     for cells in cells.chunks(assay.block_size()) {
         context.progress.check()?;
-        let values = pca.scale_features(&assay.load(cells)?);
+        let values = encoder.scale_features(&assay.load(cells)?);
         counts += &Array1::from(values.panels.count_cells_per_feature());
         for (feature, [sum, square]) in values.rows.sum_columns(|_, x| [x, x * x]).into_iter().enumerate() {
             (sums[feature], squares[feature]) = (sums[feature] + sum, squares[feature] + square);
         }
     }
-    let (center, divisors) = (pca.scaler.center.mapv(f64::from), counts.mapv(|count| count.max(1.0)));
+    let (center, divisors) = (encoder.scaler.center.mapv(f64::from), counts.mapv(|count| count.max(1.0)));
     let mean_squares = (squares - 2.0 * &center * &sums + center.pow2() * &counts) / &divisors;
     Ok((
         ((sums - center * counts) / divisors).mapv(|x| x as f32),
@@ -98,8 +98,9 @@ fn explain_group<B: Backend>(
     seed: u64,
 ) -> Result<Vec<Attribution>> {
     let mut slopes = Vec::from_iter(
-        model.pca_models.iter().map(|pca| Array2::zeros((pca.features.len(), features.len()))),
+        model.encoders.iter().map(|encoder| Array2::zeros((encoder.features.len(), features.len()))),
     );
+    let mut by_component = Array2::zeros((model.encoders.iter().map(Encoder::rank).sum(), features.len()));
     for heads in
         model.list_panels().filter(|heads| features.iter().any(|feature| heads[0].features.contains(feature)))
     {
@@ -114,10 +115,10 @@ fn explain_group<B: Backend>(
             continue;
         };
         let encode = |((inputs, _), cells): ((&Inputs, _), Vec<u32>)| {
-            head.encode(context, inputs, &take_evenly(&cells, MAX_GROUP_CELL_COUNT))
+            head.select_inputs(context.progress, inputs, &take_evenly(&cells, MAX_GROUP_CELL_COUNT))
         };
         let encoded = group.zip(select_cells(head)).map(encode).transpose()?;
-        let prototypes = head.get_prototypes("ExplainPrediction()")?;
+        let prototypes = &head.prototypes;
         let (fractions, rng) =
             (&prototypes.smoother.fractions, &mut random::create_rng(seed, stream::ATTRIBUTION));
         for (index, member) in head.members.iter().enumerate() {
@@ -134,36 +135,32 @@ fn explain_group<B: Backend>(
             let cells = encoded.as_ref().map(|encoded| &encoded.inputs[index]);
             let gradient =
                 estimate_gradient(predict, cells, &member.prototype_inputs, fractions, rng)?.dot(&loadings);
-            let mut start = 0;
-            for (modality, (pca, slopes)) in model.pca_models.iter().zip(&mut slopes).enumerate() {
-                let mut by_component = Array2::zeros((pca.rank(), features.len()));
-                for (&(column, scale), gradient) in member.selector.components.iter().zip(gradient.rows()) {
-                    if (start..start + pca.rank()).contains(&column) {
-                        by_component
-                            .row_mut(column - start)
-                            .scaled_add(scale / pca.variances.sum().sqrt(), &gradient);
-                    }
-                }
-                *slopes += &multiply_matrices(pca.loadings.view(), by_component.view());
+            for (&(column, scale), gradient) in member.selector.components.iter().zip(gradient.rows()) {
+                by_component.row_mut(column).scaled_add(scale, &gradient);
+            }
+            for (modality, slopes) in slopes.iter_mut().enumerate() {
                 for (column, marker) in member.selector.get_markers(modality) {
                     slopes.row_mut(marker.feature).scaled_add(marker.scale, &gradient.row(column));
                 }
-                start += pca.rank();
             }
             if index + 1 == head.members.len() {
                 let factors = &prototypes.shrinkage_factors * prototypes.weight.tuned;
                 let predict = |profiles: ArrayView2<f32>| {
                     Ok(prototypes.smoother.predict(profiles, context.progress)?.0 * &factors)
                 };
-                let cells = encoded.as_ref().map(|encoded| &encoded.profiles[0]);
+                let cells = encoded.as_ref().map(|encoded| &encoded.profiles);
                 let gradient =
                     estimate_gradient(predict, cells, &prototypes.profiles, fractions, rng)?.dot(&loadings);
-                for (modality, slopes) in slopes.iter_mut().enumerate() {
-                    let Some((columns, axes)) = prototypes.axes.get_block(modality) else { continue };
-                    *slopes += &multiply_matrices(axes.view(), gradient.slice(s![columns, ..]));
-                }
+                by_component += &prototypes.projection.dot(&gradient);
             }
         }
+    }
+    let mut start = 0;
+    for (encoder, slopes) in model.encoders.iter().zip(&mut slopes) {
+        let scales = encoder.component_scales.view().insert_axis(Axis(1));
+        let gradient = &by_component.slice(s![start..start + encoder.rank(), ..]) * &scales;
+        *slopes += &multiply_matrices(encoder.loadings.view(), gradient.view());
+        start += encoder.rank();
     }
     let combine =
         |(slopes, (mean_differences, deviations))| Attribution { slopes, mean_differences, deviations };

@@ -8,21 +8,21 @@ use compute::random::Rng;
 use compute::{Backend, Context, Result};
 use ndarray::Array2;
 
+use crate::encoder::Encoder;
 use crate::integrate::{BatchMatching, BatchReport, Components, Design, correct_batches};
 
 pub struct TrainingBatches<'a> {
     design: &'a Design,
     pub matching: BatchMatching,
-    /// `Inputs::components` after batch correction.
-    pub corrected_components: Array2<f32>,
     pub report: BatchReport,
 }
 
 impl<'a> TrainingBatches<'a> {
     /// `None` if the design has no batches.
-    pub fn fit<B: Backend>(
+    pub fn fit<'e, B: Backend>(
         context: Context<B>,
         components: &Components<B::Matrix>,
+        encoders: impl IntoIterator<Item = &'e Encoder>,
         design: &'a Design,
         rng: &mut Rng,
     ) -> Result<Option<Self>> {
@@ -31,14 +31,10 @@ impl<'a> TrainingBatches<'a> {
         }
         let cells = Vec::from_iter(0..components.cell_count());
         let mut corrected = components.select_resident(context.backend, &cells)?;
+        corrected.normalize(context.backend, encoders)?;
         let model = correct_batches(context, &mut corrected, design, 1.0, rng)?.expect("there are batches");
         let (corrected, report) = (corrected.download(context.backend)?, model.report.clone());
-        Ok(Some(Self {
-            design,
-            matching: model.match_cells(&corrected),
-            corrected_components: corrected.values,
-            report,
-        }))
+        Ok(Some(Self { design, matching: model.match_cells(&corrected), report }))
     }
 
     /// Fits the batches' offsets on the `train_rows`, and subtracts them from every row of `targets`. `cells` has the

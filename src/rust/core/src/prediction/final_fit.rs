@@ -104,7 +104,7 @@ impl<B: Backend> Trainer<'_, B> {
         };
         let prototypes = Prototypes {
             profiles: average(&whole.profiles),
-            axes: whole.axes,
+            projection: whole.projection,
             smoother,
             alignment: Default::default(),
             shrinkage_factors: tuned[methods.len()].get_shrinkage_factors(rank),
@@ -115,9 +115,9 @@ impl<B: Backend> Trainer<'_, B> {
         };
         let head = Head {
             features: results[0].part.features.clone(),
-            modalities: prototypes.axes.blocks.iter().map(|block| block.0).collect(),
+            modalities: whole.modalities,
             members,
-            prototypes: Some(prototypes),
+            prototypes,
             calibration: None,
         };
         Ok((head, summary))

@@ -8,12 +8,12 @@ use ml::regression::{Method, Output, RegressionModel, TrainingData};
 use ndarray::Array2;
 use rayon::prelude::*;
 
-use super::input_selection::{InputSelector, weight_columns};
-use super::inputs::{EncodedCells, FeatureSample, Inputs, MAX_SAMPLE_CELL_COUNT, gather_columns};
-use super::profile_axes::ProfileAxes;
+use super::input_selection::InputSelector;
+use super::inputs::{FeatureSample, Inputs, MAX_SAMPLE_CELL_COUNT};
+use super::profiles::fit_projection;
 use super::splits::Split;
 use super::targets::{TargetBasis, Targets};
-use super::{PredictionOptions, Weighting, find_indices, stream, take_evenly};
+use super::{PredictionOptions, find_indices, stream, take_evenly};
 
 /// What every fold of a job is fitted with.
 pub struct Trainer<'a, B: Backend> {
@@ -30,7 +30,9 @@ pub struct FoldData {
     pub rows: Split,
     pub selector: InputSelector,
     pub basis: TargetBasis,
-    pub axes: ProfileAxes,
+    pub modalities: Vec<usize>,
+    /// See `Prototypes::projection`.
+    pub projection: Array2<f32>,
     pub inputs: Array2<f32>,
     pub profiles: Array2<f32>,
     pub targets: Array2<f32>,
@@ -51,9 +53,7 @@ impl<B: Backend> Trainer<'_, B> {
         let to_rows = |cells: &[u32]| find_indices(cells, &targets.cells);
         let fit_transformations = |(split, scores): (&Split, &mut Array2<f32>)| {
             context.progress.check()?;
-            let (train_rows, rng) = (to_rows(&split.train), &mut random::create_rng(seed, stream::CLUSTERS));
-            let corrected =
-                inputs.batches.as_ref().map_or(&inputs.components, |batches| &batches.corrected_components);
+            let train_rows = to_rows(&split.train);
             if let Some(batches) = &inputs.batches {
                 batches.remove_target_offsets(scores, &targets.cells, &train_rows)?;
             }
@@ -67,34 +67,33 @@ impl<B: Backend> Trainer<'_, B> {
                 train_targets.view(),
                 options,
             )?;
-            let components =
-                gather_columns(corrected, &split.train, &selector.components, selector.components.len());
-            let axes = ProfileAxes::fit(
-                context,
-                samples,
-                modalities,
-                &split.train,
-                components.view(),
-                train_targets.view(),
-                rng,
-            )?;
-            Ok((selector, axes))
+            let columns = inputs.list_columns(modalities);
+            let projection = fit_projection(&inputs.components, &columns, &split.train, &train_targets)?;
+            Ok((selector, projection))
         };
         let fitted: Vec<_> =
             splits.par_iter().zip(&mut scores).map(fit_transformations).collect::<Result<_>>()?;
-        let (selectors, axes): (Vec<_>, Vec<_>) =
-            fitted.iter().map(|(selector, axes)| (selector, axes)).unzip();
-        let EncodedCells { inputs, profiles } = inputs.encode(context, &selectors, &axes, &targets.cells)?;
+        let selectors = Vec::from_iter(fitted.iter().map(|(selector, _)| selector));
+        let selected = inputs.select_inputs(context.progress, &selectors, &targets.cells)?;
+        let components = gather_rows(inputs.components.view(), &targets.cells);
         let build_fold =
-            |(split, (selector, axes), basis, inputs, profiles, targets): (&Split, _, _, _, _, _)| {
+            |(split, (selector, projection), basis, inputs, targets): (&Split, (_, Array2<f32>), _, _, _)| {
                 let [train, validation, test] =
                     [&split.train, &split.validation, &split.test].map(|cells| to_rows(cells));
                 let rows = Split { fold: split.fold, train, validation, test };
-                let mut fold = FoldData { rows, selector, basis, axes, inputs, profiles, targets };
-                fold.weight_profiles();
-                fold
+                let profiles = multiply_matrices(components.view(), projection.view());
+                FoldData {
+                    rows,
+                    selector,
+                    basis,
+                    modalities: modalities.to_vec(),
+                    projection,
+                    inputs,
+                    profiles,
+                    targets,
+                }
             };
-        Ok((splits, fitted, bases, inputs, profiles, scores).into_par_iter().map(build_fold).collect())
+        Ok((splits, fitted, bases, selected, scores).into_par_iter().map(build_fold).collect())
     }
 
     /// Fits a regressor on some `rows` of a fold.
@@ -135,15 +134,3 @@ impl<B: Backend> Trainer<'_, B> {
 pub trait PrototypeAverage: Fn(&Array2<f32>) -> Array2<f32> {}
 
 impl<F: Fn(&Array2<f32>) -> Array2<f32>> PrototypeAverage for F {}
-
-impl FoldData {
-    /// Scales each profile axis by the target variance that it explains.
-    fn weight_profiles(&mut self) {
-        let rows = take_evenly(&self.rows.train, MAX_SAMPLE_CELL_COUNT);
-        let [profiles, targets] =
-            [&self.profiles, &self.targets].map(|values| gather_rows(values.view(), &rows));
-        let (scales, _) = weight_columns(profiles, targets.view(), Weighting::Relevance);
-        self.profiles *= &scales;
-        self.axes.scale_columns(&scales);
-    }
-}

@@ -20,7 +20,7 @@ const MARKER_DEVIATION: f32 = 0.3;
 #[derive(Clone, Debug)]
 pub struct SelectedFeature {
     pub modality: usize,
-    /// An index into the features of the modality's `PcaModel`.
+    /// An index into the features of the modality's `Encoder`.
     pub feature: usize,
     pub scale: f32,
 }

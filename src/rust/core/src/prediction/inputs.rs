@@ -1,25 +1,24 @@
-//! The input modalities as principal components and scaled features. Nothing here depends on a target.
+//! The input modalities as components and scaled features. Nothing here depends on a target.
 
 use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use compute::cpu::multiply_matrices;
 use compute::random::{self, Rng};
 use compute::rows::{build_rows, hstack};
-use compute::{Backend, Context, CsrMatrix, GemmOperand, Result};
+use compute::{Backend, Context, CsrMatrix, Progress, Result};
 use ml::linalg::Moments;
-use ndarray::{Array1, Array2, Zip, s};
+use ndarray::{Array1, Array2, s};
 
 use super::batches::TrainingBatches;
 use super::input_selection::InputSelector;
-use super::profile_axes::ProfileAxes;
 use super::{Job, stream};
 use crate::assay::{Assay, LoadedCells};
+use crate::encoder::{Encoder, EncoderOptions, Purpose};
 use crate::integrate::Components;
-use crate::preprocess::{NormalizedMatrix, PcaModel, PreprocessingOptions};
+use crate::preprocess::{FeatureStatistics, NormalizedMatrix};
 
-/// Markers, profile axes and target bases are learned from at most this many cells and nonzero values.
+/// Markers and target bases are learned from at most this many cells and nonzero values.
 pub const MAX_SAMPLE_CELL_COUNT: usize = 20_000;
 pub const MAX_SAMPLE_ENTRY_COUNT: usize = 30_000_000;
 /// The fewest cells that a model can be cross-validated on.
@@ -27,7 +26,7 @@ pub const MIN_CELL_COUNT: usize = 3;
 
 pub struct Input<'a> {
     pub assay: &'a Assay<'a>,
-    pub preprocessing: PreprocessingOptions,
+    pub encoder: EncoderOptions,
 }
 
 pub fn sample_cells(assay: &Assay, cells: &[u32], rng: &mut Rng) -> Vec<u32> {
@@ -36,17 +35,11 @@ pub fn sample_cells(assay: &Assay, cells: &[u32], rng: &mut Rng) -> Vec<u32> {
 
 /// The inputs of every cell of a job.
 pub struct Inputs<'a> {
-    pub modalities: Vec<(&'a Assay<'a>, Cow<'a, PcaModel>)>,
+    pub modalities: Vec<(&'a Assay<'a>, Cow<'a, Encoder>)>,
     /// Each modality has a total variance of about one. A cell that lacks it has zeros.
     pub components: Array2<f32>,
     /// In training with several batches.
     pub batches: Option<TrainingBatches<'a>>,
-}
-
-/// For some cells, the regression inputs under each selector, and the scores on each set of profile axes.
-pub struct EncodedCells {
-    pub inputs: Vec<Array2<f32>>,
-    pub profiles: Vec<Array2<f32>>,
 }
 
 /// The `(column, multiplier)` pairs of some rows of `values`, padded with zeros to `width` columns.
@@ -63,39 +56,37 @@ pub fn gather_columns(
 }
 
 impl<'a> Inputs<'a> {
-    /// Selects features and fits the PCA on the included cells, and transforms all. A modality that too few
+    /// Selects features and fits the encoders on the included cells, and transforms all. A modality that too few
     /// included cells have is fitted on all its cells.
     pub fn fit<B: Backend>(
         context: Context<B>,
         job: &'a Job,
+        purpose: Purpose,
         is_included: impl Fn(u32) -> bool,
     ) -> Result<(Self, Vec<FeatureSample<B>>)> {
         let rng = &mut random::create_rng(job.seed, stream::INPUTS);
         let (mut modalities, mut scores, mut samples) = (Vec::new(), Vec::new(), Vec::new());
-        for &Input { assay, ref preprocessing } in &job.inputs {
+        for &Input { assay, encoder: ref options } in &job.inputs {
             let mut cells = assay.list_present_cells();
             if cells.iter().filter(|&&cell| is_included(cell)).count() >= MIN_CELL_COUNT {
                 cells.retain(|&cell| is_included(cell));
             }
             let sample = random::sample_items(rng, &cells, assay.count_sampled_cells());
-            let (pca, pca_scores) = PcaModel::fit(
-                context,
-                Arc::new(LoadedCells::new(context.backend, assay, &sample)?),
-                preprocessing,
-                None,
-                rng,
-            )?;
+            let sample = Arc::new(LoadedCells::new(context.backend, assay, &sample)?);
+            let statistics = FeatureStatistics::compute(&sample)?;
+            let (encoder, encoded) = Encoder::fit(context, sample, &statistics, options, purpose, rng)?;
             samples.push(FeatureSample::read(
                 context.backend,
                 assay,
-                &pca,
+                &encoder,
                 sample_cells(assay, &cells, rng),
             )?);
-            modalities.push((assay, Cow::Owned(pca)));
-            scores.push(pca_scores);
+            modalities.push((assay, Cow::Owned(encoder)));
+            scores.push(encoded);
         }
         let components = Components::new(context.backend, scores)?;
-        let batches = TrainingBatches::fit(context, &components, job.design, rng)?;
+        let encoders = modalities.iter().map(|(_, encoder): &(_, Cow<Encoder>)| encoder.as_ref());
+        let batches = TrainingBatches::fit(context, &components, encoders, job.design, rng)?;
         Ok((
             Self { modalities, components: context.backend.download_owned(components.values)?, batches },
             samples,
@@ -114,12 +105,12 @@ impl<'a> Inputs<'a> {
     pub fn transform<B: Backend>(
         context: Context<B>,
         assays: &'a [Assay<'a>],
-        models: &'a [PcaModel],
+        models: &'a [Encoder],
     ) -> Result<Self> {
         let modalities: Vec<_> = assays.iter().zip(models.iter().map(Cow::Borrowed)).collect();
-        let scores = modalities
-            .iter()
-            .map(|(assay, pca)| context.backend.download_owned(pca.transform(context, assay)?.scores));
+        let scores = modalities.iter().map(|(assay, encoder)| {
+            context.backend.download_owned(encoder.transform(context, assay)?.scores)
+        });
         let scores: Vec<Array2<f32>> = scores.collect::<Result<_>>()?;
         Ok(Self {
             modalities,
@@ -136,40 +127,33 @@ impl<'a> Inputs<'a> {
 
     /// A modality's columns in `components`.
     fn get_columns(&self, modality: usize) -> Range<usize> {
-        let start = self.modalities[..modality].iter().map(|(_, pca)| pca.rank()).sum();
+        let start = self.modalities[..modality].iter().map(|(_, encoder)| encoder.rank()).sum();
         start..start + self.modalities[modality].1.rank()
     }
 
-    /// Reads each assay once, for all the selectors and axes.
-    pub fn encode<B: Backend>(
+    /// The regression inputs of `cells` under each selector. Reads each assay once.
+    pub fn select_inputs(
         &self,
-        context: Context<B>,
+        progress: &Progress,
         selectors: &[&InputSelector],
-        axes: &[&ProfileAxes],
         cells: &[u32],
-    ) -> Result<EncodedCells> {
+    ) -> Result<Vec<Array2<f32>>> {
         let select_components = |selector: &&InputSelector| {
             gather_columns(&self.components, cells, &selector.components, selector.get_width())
         };
-        let mut encoded = EncodedCells {
-            inputs: selectors.iter().map(select_components).collect(),
-            profiles: axes.iter().map(|axes| Array2::zeros((cells.len(), axes.get_width()))).collect(),
-        };
-        for (modality, (assay, pca)) in self.modalities.iter().enumerate() {
-            let has_axes = axes.iter().any(|axes| axes.get_block(modality).is_some());
-            let has_markers =
-                selectors.iter().any(|selector| selector.get_markers(modality).next().is_some());
-            if !has_axes && !has_markers {
+        let mut inputs = Vec::from_iter(selectors.iter().map(select_components));
+        for (modality, (assay, encoder)) in self.modalities.iter().enumerate() {
+            if selectors.iter().all(|selector| selector.get_markers(modality).next().is_none()) {
                 continue;
             }
             let block_size = assay.block_size();
             for (start, cells) in (0..).step_by(block_size).zip(cells.chunks(block_size)) {
-                context.progress.check()?;
-                let NormalizedMatrix { rows, panels } = pca.scale_features(&assay.load(cells)?);
+                progress.check()?;
+                let NormalizedMatrix { rows, panels } = encoder.scale_features(&assay.load(cells)?);
                 // An unmeasured feature is at its mean, so nothing is subtracted from its zero.
-                let (rows, centers) = (Arc::new(rows), panels.mask() * &pca.scaler.center);
+                let centers = panels.mask() * &encoder.scaler.center;
                 let range = start..start + cells.len();
-                for (selector, out) in selectors.iter().zip(&mut encoded.inputs) {
+                for (selector, out) in selectors.iter().zip(&mut inputs) {
                     selector.write_markers(
                         out.slice_mut(s![range.clone(), ..]),
                         modality,
@@ -178,29 +162,9 @@ impl<'a> Inputs<'a> {
                         &panels.panel_of_cell,
                     );
                 }
-                let sparse = context.backend.upload_sparse(&rows)?;
-                for (axes, out) in axes.iter().zip(&mut encoded.profiles) {
-                    let Some((columns, axes)) = axes.get_block(modality) else { continue };
-                    let mut products = context.backend.zeros(cells.len(), columns.len())?;
-                    context.backend.spmm(
-                        &mut products,
-                        GemmOperand::Plain(&sparse),
-                        &context.backend.upload(axes.view())?,
-                    );
-                    let offsets = multiply_matrices(centers.view(), axes.view());
-                    Zip::from(out.slice_mut(s![range.clone(), columns]).rows_mut())
-                        .and(context.backend.download(&products)?.rows())
-                        .and(&panels.panel_of_cell)
-                        .par_for_each(|out, products, &panel| {
-                            Zip::from(out)
-                                .and(products)
-                                .and(offsets.row(panel as usize))
-                                .for_each(|out, x, offset| *out = x - offset);
-                        });
-                }
             }
         }
-        Ok(encoded)
+        Ok(inputs)
     }
 }
 
@@ -214,8 +178,8 @@ pub struct FeatureSample<B: Backend> {
 }
 
 impl<B: Backend> FeatureSample<B> {
-    fn read(backend: &B, assay: &Assay, pca: &PcaModel, cells: Vec<u32>) -> Result<Self> {
-        let NormalizedMatrix { rows, panels } = pca.scale_features(&assay.load(&cells)?);
+    fn read(backend: &B, assay: &Assay, encoder: &Encoder, cells: Vec<u32>) -> Result<Self> {
+        let NormalizedMatrix { rows, panels } = encoder.scale_features(&assay.load(&cells)?);
         let cell_count = cells.len() as f64;
         let compute_deviation = |(sums, measured_count)| {
             if measured_count == cell_count {

@@ -5,20 +5,18 @@ use ml::regression::{Method, ProblemShape};
 use super::cross_validation::{MAX_CONCURRENT_WORKSPACE, MAX_TUNING_CELL_COUNT};
 use super::inputs::{MAX_SAMPLE_CELL_COUNT, MAX_SAMPLE_ENTRY_COUNT};
 use super::intervals::get_max_calibration_cell_count;
-use super::profile_axes::{MAX_AXIS_COUNT, MAX_CLUSTER_COUNT};
 use super::targets::choose_rank;
 use super::train::{SUFFICIENT_TEST_CELL_COUNT, list_input_subsets};
 use super::{Goal, Job, PredictionOptions};
 use crate::assay::Assay;
-use crate::preprocess::PreprocessingShape;
+use crate::encoder::EncoderShape;
 
-/// In bytes, without the caller's data and a dense result. It is the largest of three phases: fitting the PCA,
+/// In bytes, without the caller's data and a dense result. It is the largest of three phases: encoding,
 /// cross-validating, and serializing the model.
 pub fn estimate_memory(job: &Job, options: &PredictionOptions, goal: Goal, thread_count: usize) -> f64 {
-    let shapes = Vec::from_iter(
-        job.inputs.iter().map(|input| PreprocessingShape::new(input.assay, &input.preprocessing)),
-    );
-    let sum_over_inputs = |term: &dyn Fn(&PreprocessingShape) -> f64| shapes.iter().map(term).sum::<f64>();
+    let shapes =
+        Vec::from_iter(job.inputs.iter().map(|input| EncoderShape::new(input.assay, &input.encoder)));
+    let sum_over_inputs = |term: &dyn Fn(&EncoderShape) -> f64| shapes.iter().map(term).sum::<f64>();
     let count_sampled = |assay: &Assay| {
         MAX_SAMPLE_CELL_COUNT
             .min(MAX_SAMPLE_ENTRY_COUNT / assay.mean_nonzero_count)
@@ -42,8 +40,8 @@ pub fn estimate_memory(job: &Job, options: &PredictionOptions, goal: Goal, threa
     let component_copies = if job.design.is_empty() { 1.0 } else { 3.0 };
     let inputs = loadings + 2.0 * samples + 4.0 * component_copies * cell_count * component_count;
     let refitted_inputs = if job.groups.is_some() { inputs } else { 0.0 };
-    let svd = shapes.iter().map(PreprocessingShape::estimate_fit_memory).fold(0.0, f64::max);
-    let pca_phase = svd + 8.0 * cell_count * component_count + refitted_inputs;
+    let svd = shapes.iter().map(EncoderShape::estimate_fit_memory).fold(0.0, f64::max);
+    let encoding_phase = svd + 8.0 * cell_count * component_count + refitted_inputs;
 
     let fold_count = options.fold_count as f64;
     let is_truncated =
@@ -56,9 +54,8 @@ pub fn estimate_memory(job: &Job, options: &PredictionOptions, goal: Goal, threa
     let concurrent_count = run_count.min(thread_count as f64);
     let input_count = component_count + (options.max_marker_count as f64).min(feature_count);
     let shape = ProblemShape { row_count, input_count, target_count: rank, bag_count: fold_count };
-    let axis_count = (MAX_AXIS_COUNT * shapes.len()) as f64;
-    let (axes, basis) = (feature_count * MAX_AXIS_COUNT as f64, target_count as f64 * rank);
-    let folds = (run_count + 1.0) * (row_count * (input_count + axis_count + rank) + axes + 2.0 * basis);
+    let (axes, basis) = (component_count.powi(2), target_count as f64 * rank);
+    let folds = (run_count + 1.0) * (row_count * (input_count + component_count + rank) + axes + 2.0 * basis);
     let (mut workspace, mut results, mut models) = (0.0f64, 2.0 * row_count * rank, axes + basis);
     for method in &options.methods {
         let (estimate, grid_size) = (method.estimate_memory(&shape), method.get_grid().len() as f64);
@@ -77,8 +74,7 @@ pub fn estimate_memory(job: &Job, options: &PredictionOptions, goal: Goal, threa
         + (rank + 48.0) * (3.0 * sample_count + 6.0 * target_count as f64);
     let marker_width = if options.max_marker_count > 0 { rank } else { 0.0 };
     let selection = concurrent_count
-        * (row_count * (2.0 * component_count + 4.0 * rank)
-            + feature_count * (2.0 * marker_width).max((MAX_CLUSTER_COUNT + 2 * MAX_AXIS_COUNT) as f64));
+        * (row_count * (2.0 * component_count + 4.0 * rank) + feature_count * 2.0 * marker_width);
     let calibration_count = (get_max_calibration_cell_count(target_count) as f64).min(row_count);
     let calibration = f64::from(job.calibrates) * 3.0 * calibration_count * target_count as f64;
     let head_count = if goal == Goal::Model { list_input_subsets(shapes.len()).len() as f64 } else { 1.0 };
@@ -88,5 +84,5 @@ pub fn estimate_memory(job: &Job, options: &PredictionOptions, goal: Goal, threa
     // The working structs, their bytes, and R's copy of those.
     let serializing_phase =
         if goal == Goal::Model { 3.0 * (loadings + 4.0 * head_count * models) } else { 0.0 };
-    pca_phase.max(training_phase).max(serializing_phase)
+    encoding_phase.max(training_phase).max(serializing_phase)
 }

@@ -1,7 +1,7 @@
 //! Cross-modal prediction: from assays to regression problems, through nested cross-validation, and back to
 //! features.
 //!
-//! Everything that is learned from targets (markers, component weights, profile axes, the target basis,
+//! Everything that is learned from targets (markers, component weights, the target basis,
 //! hyperparameters and stacking weights) is learned for each fold without that fold's cells.
 
 mod attribution;
@@ -17,7 +17,7 @@ mod memory;
 pub(crate) mod model;
 mod options;
 mod output;
-pub(crate) mod profile_axes;
+mod profiles;
 mod query_batches;
 mod score;
 mod splits;

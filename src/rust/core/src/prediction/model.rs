@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use compute::{Backend, Context, Error, Result};
+use compute::cpu::multiply_matrices;
+use compute::rows::gather_rows;
+use compute::{Backend, Context, Error, Progress, Result};
 use ml::model_selection::conformal::Calibration;
 use ml::regression::RegressionModel;
 use ml::regression::smoother::PrototypeSmoother;
@@ -10,14 +12,13 @@ use ndarray::{Array1, Array2, ArrayView2};
 
 use super::blend::{BlendWeight, DistanceGate};
 use super::input_selection::InputSelector;
-use super::inputs::{EncodedCells, Inputs};
+use super::inputs::Inputs;
 use super::intervals::IntervalPart;
-use super::profile_axes::ProfileAxes;
 use super::targets::TargetBasis;
 use super::{Part, Prediction};
 use crate::assay::Assay;
+use crate::encoder::Encoder;
 use crate::integrate::AlignmentOptions;
-use crate::preprocess::PcaModel;
 
 #[derive(Clone, Debug)]
 pub struct WeightedRegressor {
@@ -42,8 +43,9 @@ pub struct Member {
 /// The prototype smoother, which predicts in the basis of its head's last member.
 #[derive(Clone, Debug)]
 pub struct Prototypes {
-    pub axes: ProfileAxes,
-    /// The mean scores on `axes` at each prototype.
+    /// Maps `Inputs::components` to the smoother's inputs, which are called profiles.
+    pub projection: Array2<f32>,
+    /// The mean profile at each prototype.
     pub profiles: Array2<f32>,
     pub smoother: PrototypeSmoother,
     pub shrinkage_factors: Array1<f32>,
@@ -56,17 +58,16 @@ pub struct Prototypes {
 #[derive(Clone, Debug)]
 pub struct Head {
     pub features: Vec<u32>,
-    /// The inputs that a cell must have. In format 1 there are none, and a missing input is at its mean.
+    /// The inputs that a cell must have. Any other that it lacks is at its mean.
     pub modalities: Vec<usize>,
     pub members: Vec<Member>,
-    /// `None` in format 1.
-    pub prototypes: Option<Prototypes>,
+    pub prototypes: Prototypes,
     pub calibration: Option<Calibration>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Model {
-    pub pca_models: Vec<PcaModel>,
+    pub encoders: Vec<Encoder>,
     /// For each modality, the standard deviations of its scaled features in the training cells.
     pub feature_deviations: Vec<Array1<f32>>,
     /// Heads of the same features are adjacent. A cell takes the first of them whose inputs it has.
@@ -89,24 +90,21 @@ impl Member {
     }
 }
 
-impl Head {
-    pub fn get_prototypes(&self, purpose: &str) -> Result<&Prototypes> {
-        self.prototypes.as_ref().ok_or_else(|| {
-            Error::Input(format!(
-                "A model saved by version 0.1.1 does not support {purpose}. Train it again."
-            ))
-        })
-    }
+/// Some cells as a head sees them.
+pub struct HeadInputs {
+    /// For each member.
+    pub inputs: Vec<Array2<f32>>,
+    pub profiles: Array2<f32>,
+}
 
-    pub fn encode<B: Backend>(
-        &self,
-        context: Context<B>,
-        inputs: &Inputs,
-        cells: &[u32],
-    ) -> Result<EncodedCells> {
+impl Head {
+    pub fn select_inputs(&self, progress: &Progress, inputs: &Inputs, cells: &[u32]) -> Result<HeadInputs> {
         let selectors = Vec::from_iter(self.members.iter().map(|member| &member.selector));
-        let axes = Vec::from_iter(self.prototypes.iter().map(|prototypes| &prototypes.axes));
-        inputs.encode(context, &selectors, &axes, cells)
+        let components = gather_rows(inputs.components.view(), cells);
+        Ok(HeadInputs {
+            inputs: inputs.select_inputs(progress, &selectors, cells)?,
+            profiles: multiply_matrices(components.view(), self.prototypes.projection.view()),
+        })
     }
 
     /// Adds the predictions for `cells` to `out`. With `batches`, each batch is first aligned with the prototypes.
@@ -121,7 +119,7 @@ impl Head {
         if cells.is_empty() {
             return Ok(());
         }
-        let mut encoded = self.encode(context, inputs, cells)?;
+        let mut encoded = self.select_inputs(context.progress, inputs, cells)?;
         if let Some(batches) = batches {
             self.align_batches(
                 &mut encoded,
@@ -129,15 +127,12 @@ impl Head {
                 context.progress,
             )?;
         }
-        let (mut gates, mut smoothed) = (Array1::ones(cells.len()), None);
-        if let Some(Prototypes { smoother, shrinkage_factors, weight, gate, .. }) = &self.prototypes {
-            let (scores, distances) = smoother.predict(encoded.profiles[0].view(), context.progress)?;
-            let relative_distances;
-            (gates, relative_distances) = gate.apply(&distances);
-            smoothed = Some(scores * shrinkage_factors * weight.interpolate(&gates));
-            out.record_distances(cells, relative_distances.iter().copied());
-            self.add_intervals(cells, Some(relative_distances), out);
-        }
+        let Prototypes { smoother, shrinkage_factors, weight, gate, .. } = &self.prototypes;
+        let (scores, distances) = smoother.predict(encoded.profiles.view(), context.progress)?;
+        let (gates, relative_distances) = gate.apply(&distances);
+        let mut smoothed = Some(scores * shrinkage_factors * weight.interpolate(&gates));
+        out.record_distances(cells, relative_distances.iter().copied());
+        self.add_intervals(cells, Some(relative_distances), out);
         for (member, inputs) in self.members.iter().zip(encoded.inputs).rev() {
             let mut scores = member.predict(context, inputs.view(), &gates)?;
             smoothed.take().into_iter().for_each(|smoothed| scores += &smoothed);
@@ -191,8 +186,8 @@ impl Model {
         assays: &[Assay],
         batches: Option<&[u32]>,
     ) -> Result<Prediction> {
-        Error::check_count("input modalities", self.pca_models.len(), assays.len())?;
-        let inputs = Inputs::transform(context, assays, &self.pca_models)?;
+        Error::check_count("input modalities", self.encoders.len(), assays.len())?;
+        let inputs = Inputs::transform(context, assays, &self.encoders)?;
         let cell_count = inputs.components.nrows();
         let mut prediction =
             Prediction::new(cell_count, self.list_panels().map(|heads| heads[0].features.len()).sum());

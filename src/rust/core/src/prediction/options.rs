@@ -3,6 +3,8 @@
 use compute::{Error, Result};
 use ml::regression::{Method, Preset, Settings};
 
+use crate::encoder::Purpose;
+
 const MAX_RANK: usize = 1024;
 
 /// How the input components are weighted.
@@ -37,6 +39,10 @@ pub struct PredictionOptions {
 }
 
 impl PredictionOptions {
+    pub fn get_purpose(&self) -> Purpose {
+        if self.uses_depth { Purpose::PlainPca } else { Purpose::Regression }
+    }
+
     pub fn shrinks_targets(&self) -> bool {
         self.target_rank.is_none()
     }

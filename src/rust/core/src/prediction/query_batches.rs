@@ -8,8 +8,7 @@ use compute::{Progress, Result};
 use ml::regression::smoother::project_to_sphere;
 use ndarray::{Array1, Array2};
 
-use super::inputs::EncodedCells;
-use super::model::Head;
+use super::model::{Head, HeadInputs};
 use super::take_evenly;
 use crate::integrate::ClusterAssignments;
 
@@ -17,18 +16,18 @@ impl Head {
     /// Subtracts one offset per batch from the profiles, and from each member's inputs.
     pub fn align_batches(
         &self,
-        encoded: &mut EncodedCells,
+        encoded: &mut HeadInputs,
         batch_of_row: impl Iterator<Item = u32>,
         progress: &Progress,
     ) -> Result<()> {
-        let prototypes = self.get_prototypes("`batch`")?;
+        let prototypes = &self.prototypes;
         let (options, smoother) = (&prototypes.alignment, &prototypes.smoother);
         let mut rows_by_batch = BTreeMap::<u32, Vec<usize>>::new();
         batch_of_row.enumerate().for_each(|(row, batch)| rows_by_batch.entry(batch).or_default().push(row));
         for rows in rows_by_batch.values() {
             progress.check()?;
             let sample = take_evenly(rows, options.max_sample_size);
-            let profiles = gather_rows(encoded.profiles[0].view(), &sample);
+            let profiles = gather_rows(encoded.profiles.view(), &sample);
             let assign = |offset: &Array1<f32>| {
                 let directions = project_to_sphere((&profiles - offset).view());
                 let similarities = multiply_matrices(directions.view(), smoother.centroids.t());
@@ -44,7 +43,7 @@ impl Head {
             }
             let means =
                 self.members.iter().map(|member| &member.prototype_inputs).chain([&prototypes.profiles]);
-            for (values, means) in encoded.inputs.iter_mut().chain(&mut encoded.profiles).zip(means) {
+            for (values, means) in encoded.inputs.iter_mut().chain([&mut encoded.profiles]).zip(means) {
                 let offset = fit_offset(&assignments, &gather_rows(values.view(), &sample), means);
                 rows.iter().for_each(|&row| values.row_mut(row).scaled_add(-1.0, &offset));
             }

@@ -10,7 +10,7 @@ use crate::assay::Assay;
 use crate::format;
 use crate::integrate::Design;
 use crate::preprocess::Normalization;
-use crate::testing::{make_assay, make_preprocessing, with_threads};
+use crate::testing::{make_assay, make_encoder_options, with_threads};
 
 const CELL_COUNT: usize = 600;
 const METHODS: [&str; 7] = ["esn", "elm", "rf", "dnn", "ridge", "knn", "ensemble"];
@@ -46,7 +46,7 @@ fn run_job(
     ]);
     let (normalization, input) = (Normalization::Identity, make_assay(inputs));
     let job = Job {
-        inputs: vec![Input { assay: &input, preprocessing: make_preprocessing(normalization, 8) }],
+        inputs: vec![Input { assay: &input, encoder: make_encoder_options(normalization, 8) }],
         target: TargetAssay { assay: target, normalization, features: &[0, 1, 2, 3, 4, 5] },
         groups: None,
         design: &Design::default(),

@@ -69,7 +69,7 @@ pub fn train_predictor<B: Backend>(
     options: &PredictionOptions,
     goal: Goal,
 ) -> Result<TrainingResult> {
-    let (inputs, samples) = Inputs::fit(context, job, |_| true)?;
+    let (inputs, samples) = Inputs::fit(context, job, options.get_purpose(), |_| true)?;
     let trainer = Trainer { context, inputs: &inputs, samples: &samples, options, seed: job.seed };
     let TargetAssay { assay, normalization, features } = job.target;
     let rng = &mut random::create_rng(job.seed, stream::TARGETS);
@@ -84,11 +84,13 @@ pub fn train_predictor<B: Backend>(
     }
     plans.sort_by_key(|plan| std::cmp::Reverse(plan.targets.columns.len()));
 
-    // A held-out group takes no part in feature selection or PCA, so each of its folds refits them.
+    // A held-out group takes no part in feature selection or encoding, so each of its folds refits them.
     let mut results = Vec::from_iter(plans.iter().map(|_| Vec::new()));
     for (fold, (cells, groups)) in group_folds.iter().flatten().zip(job.groups.iter().cycle()).enumerate() {
         let held_out = BTreeSet::from_iter(cells.iter().map(|&cell| groups[cell as usize]));
-        let (inputs, samples) = Inputs::fit(context, job, |cell| !held_out.contains(&groups[cell as usize]))?;
+        let (inputs, samples) = Inputs::fit(context, job, options.get_purpose(), |cell| {
+            !held_out.contains(&groups[cell as usize])
+        })?;
         let trainer = Trainer { inputs: &inputs, samples: &samples, ..trainer };
         for (plan, results) in plans.iter().zip(&mut results).filter(|(plan, _)| plan.is_grouped) {
             let Some(split) = plan.splits.iter().find(|split| split.fold == fold) else { continue };
@@ -148,11 +150,11 @@ pub fn train_predictor<B: Backend>(
         }
     }
     let feature_deviations = samples.into_iter().map(|sample| sample.deviations).collect();
-    let pca_models = inputs.modalities.into_iter().map(|(_, pca)| Cow::into_owned(pca)).collect();
+    let encoders = inputs.modalities.into_iter().map(|(_, encoder)| Cow::into_owned(encoder)).collect();
     let batches = inputs.batches.as_ref().map(|batches| batches.report.clone()).unwrap_or_default();
     Ok(TrainingResult {
         batches,
-        model: summary.map(|summary| (Model { pca_models, feature_deviations, heads }, summary)),
+        model: summary.map(|summary| (Model { encoders, feature_deviations, heads }, summary)),
         prediction: (goal == Goal::OutOfFold).then_some(prediction),
         scores,
     })

@@ -15,7 +15,7 @@ pub struct Normalizer {
     pub normalization: Normalization,
     /// Each feature's mean contribution to the size of a training cell.
     pub feature_means: Vec<f32>,
-    /// The features that sizes are computed from: those that every training panel has.
+    /// The features that sizes are computed from.
     pub size_factor_mask: Vec<bool>,
     /// The total that log normalization and TF-IDF scale each cell to.
     pub target_depth: f64,
@@ -28,24 +28,23 @@ pub struct NormalizedMatrix {
 }
 
 impl Normalizer {
-    /// Fits on the `sample` of the assay's cells, on the CPU.
+    /// Sizes come from the features that every training panel has. Fits on the `sample` of the assay's cells, on the CPU.
     pub fn fit(assay: &Assay, sample: &[u32], normalization: Normalization) -> Result<Self> {
         let cells = LoadedCells::new(&Cpu, assay, sample)?;
-        Self::from_statistics(&cells, &FeatureStatistics::compute(&cells, None)?, normalization)
+        Self::from_statistics(&cells, &FeatureStatistics::compute(&cells)?, normalization)
     }
 
-    pub(super) fn from_statistics<B: Backend>(
+    pub fn from_statistics<B: Backend>(
         cells: &LoadedCells<B>,
-        FeatureStatistics { moment_sums, cell_counts, .. }: &FeatureStatistics,
+        FeatureStatistics { means, cell_counts, .. }: &FeatureStatistics,
         normalization: Normalization,
     ) -> Result<Self> {
-        let sums = if normalization.has_log_size() {
-            &cells.sum_features(FeatureTerms::Log1p)?
+        let feature_means = if normalization.has_log_size() {
+            let sums = cells.sum_features(FeatureTerms::Log1p)?.into_iter().zip(cell_counts);
+            sums.map(|([sum, _], count)| (sum / count.max(1.0)) as f32).collect()
         } else {
-            moment_sums
+            means.iter().map(|&mean| mean as f32).collect()
         };
-        let feature_means =
-            sums.iter().zip(cell_counts).map(|([sum, _], count)| (sum / count.max(1.0)) as f32).collect();
         let mut size_factor_mask: Vec<bool> =
             cell_counts.iter().map(|&count| count == cells.cells.len() as f64).collect();
         if !size_factor_mask.contains(&true) {
@@ -54,12 +53,26 @@ impl Normalizer {
         Ok(Self { normalization, feature_means, size_factor_mask, target_depth: TARGET_DEPTH })
     }
 
-    pub fn features(&self) -> usize {
+    /// For `LogProfile`, with sizes over the selected `features`. The logarithm of each mean count stands in for
+    /// the mean logarithm, since only the fraction that a panel measures is computed from it.
+    pub fn for_profiles(statistics: &FeatureStatistics, features: &[u32]) -> Self {
+        let mut size_factor_mask = vec![false; statistics.means.len()];
+        features.iter().for_each(|&feature| size_factor_mask[feature as usize] = true);
+        let feature_means = statistics.means.iter().map(|mean| mean.ln_1p() as f32).collect();
+        Self {
+            normalization: Normalization::LogProfile,
+            feature_means,
+            size_factor_mask,
+            target_depth: TARGET_DEPTH,
+        }
+    }
+
+    pub fn feature_count(&self) -> usize {
         self.feature_means.len()
     }
 
     pub fn list_features(&self) -> Vec<u32> {
-        (0..self.features() as u32).collect()
+        (0..self.feature_count() as u32).collect()
     }
 
     /// The transform of the cells of `layers` to the columns `features`.
@@ -69,18 +82,7 @@ impl Normalizer {
         features: &[u32],
         scaling: Option<ColumnScaling<'a>>,
     ) -> CountTransform<'a> {
-        let get_size_mean = |feature: usize| {
-            f64::from(self.feature_means[feature] * f32::from(self.size_factor_mask[feature]))
-        };
-        let sum_size_means = |is_measured: Vec<bool>| -> f64 {
-            (0..self.features()).filter(|&feature| is_measured[feature]).map(get_size_mean).sum()
-        };
-        let total = sum_size_means(vec![true; self.features()]);
-        // A cell's size is scaled up for the features of `size_factor_mask` that its layer lacks.
-        let compute_correction = |layer: &Layer| {
-            let is_measured = layer.build_measured_mask(self.features());
-            Some(total / sum_size_means(is_measured)).filter(|ratio| ratio.is_finite()).unwrap_or(1.0)
-        };
+        let size_weights = Vec::from_iter(self.size_factor_mask.iter().map(|&is_used| f32::from(is_used)));
         let invert_mean = |&feature: &u32| match self.feature_means[feature as usize] {
             mean if mean > 0.0 => 1.0 / mean,
             _ => 1.0,
@@ -88,13 +90,25 @@ impl Normalizer {
         CountTransform {
             normalization: self.normalization,
             target_depth: self.target_depth,
-            size_mask: &self.size_factor_mask,
-            size_corrections: layers.iter().map(compute_correction).collect(),
+            size_corrections: self.compute_size_corrections(layers, &size_weights),
+            size_weights,
             features: features.to_vec(),
             column_factors: (self.normalization == Normalization::TfIdf)
                 .then(|| features.iter().map(invert_mean).collect()),
             scaling,
         }
+    }
+
+    /// For each layer, the factor that scales a sum with these `weights` up for the features that it lacks.
+    pub fn compute_size_corrections(&self, layers: &[Layer], weights: &[f32]) -> Vec<f64> {
+        let sum_means = |is_measured: Vec<bool>| -> f64 {
+            let terms = self.feature_means.iter().zip(weights).zip(is_measured);
+            terms.map(|((mean, weight), is_measured)| f64::from(mean * weight * f32::from(is_measured))).sum()
+        };
+        let total = sum_means(vec![true; self.feature_count()]);
+        let ratios =
+            layers.iter().map(|layer| total / sum_means(layer.build_measured_mask(self.feature_count())));
+        ratios.map(|ratio| if ratio.is_finite() { ratio } else { 1.0 }).collect()
     }
 
     /// The normalized `features` of `cells`, in host memory.
@@ -104,7 +118,7 @@ impl Normalizer {
 }
 
 impl NormalizedMatrix {
-    pub(super) fn new(cells: &CellBlock, transform: &CountTransform) -> Self {
+    pub fn new(cells: &CellBlock, transform: &CountTransform) -> Self {
         Self {
             rows: normalize_counts(cells, transform),
             panels: Panels::from_cells(cells, &transform.features),

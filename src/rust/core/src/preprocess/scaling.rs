@@ -4,7 +4,6 @@ use compute::counts::{ColumnScaling, SparseScaling};
 use compute::{Backend, Result};
 use ml::linalg::Moments;
 use ndarray::Array1;
-use serde::Deserialize;
 
 use crate::assay::Panels;
 
@@ -13,8 +12,7 @@ const MAX_Z_SCORE: f64 = 10.0;
 /// Poisson scaling adds this fraction of the average feature mean to each mean, to damp rare features.
 const POISSON_REGULARIZATION: f64 = 0.1;
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scaling {
     /// Only constant features are changed, to zero.
     CenterOnly,
@@ -46,7 +44,9 @@ impl Scaler {
     ) -> Result<(Self, B::Sparse)> {
         let (cell_counts, sums) = (panels.count_cells_per_feature(), backend.sum_sparse_columns(&rows)?);
         let means = sums.iter().zip(&cell_counts).map(|([sum, _], cell_count)| sum / cell_count.max(1.0));
-        let mean_offset = POISSON_REGULARIZATION * means.sum::<f64>() / sums.len() as f64;
+        let mean_offset = f64::from(crate::ablation::knob("REG", POISSON_REGULARIZATION as f32))
+            * means.sum::<f64>()
+            / sums.len() as f64;
         let fit_feature = |(&sums, &cell_count): (&[f64; 2], &f64)| {
             let Moments { mean, variance } = Moments::new(sums, cell_count);
             let deviation = variance.sqrt();

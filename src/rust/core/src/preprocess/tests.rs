@@ -1,8 +1,4 @@
-use std::sync::Arc;
-
-use compute::random::create_rng;
 use compute::{CountBackend, Cpu, MatrixBackend};
-use ml::linalg::compute_correlation;
 use ndarray::{Array2, Axis, s};
 use proptest::prelude::*;
 
@@ -22,28 +18,6 @@ fn normalize_assay(assay: &Assay, normalization: Normalization) -> Array2<f32> {
 
 fn fit_normalizer(assay: &Assay, normalization: Normalization) -> Normalizer {
     Normalizer::fit(assay, &assay.list_present_cells(), normalization).unwrap()
-}
-
-fn fit_within_batches(
-    assay: &Assay,
-    options: &PreprocessingOptions,
-    batches: Option<&BatchGroups>,
-) -> PcaModel {
-    // The last cell is outside the sample, and so is read after it.
-    let cells = assay.list_present_cells();
-    let sample = Arc::new(LoadedCells::new(&Cpu, assay, &cells[..cells.len() - 1]).unwrap());
-    let (pca, result) =
-        PcaModel::fit(get_cpu_context(), sample, options, batches, &mut create_rng(1, 0)).unwrap();
-    assert_eq!(Cpu.download(&result.scores).unwrap(), compute_scores(&pca, assay));
-    pca
-}
-
-fn fit_pca(assay: &Assay, options: &PreprocessingOptions) -> PcaModel {
-    fit_within_batches(assay, options, None)
-}
-
-fn compute_scores(pca: &PcaModel, assay: &Assay) -> Array2<f32> {
-    Cpu.download(&pca.transform(get_cpu_context(), assay).unwrap().scores).unwrap()
 }
 
 proptest! {
@@ -92,16 +66,6 @@ proptest! {
     }
 
     #[test]
-    fn the_order_of_rows_changes_no_bit(order in Just((0..70).collect::<Vec<usize>>()).prop_shuffle()) {
-        let x = simulate_counts(1, 120, 70);
-        let shuffled = x.select(Axis(1), &order).as_standard_layout().into_owned();
-        let mut other = make_assay(&shuffled);
-        other.layers[0].feature_of_row = order.iter().map(|&feature| feature as u32).collect();
-        let preprocessing = PreprocessingOptions { max_feature_count: 40, ..make_preprocessing(Normalization::LogNormalize, 5) };
-        prop_assert_eq!(fit_pca(&make_assay(&x), &preprocessing).loadings, fit_pca(&other, &preprocessing).loadings);
-    }
-
-    #[test]
     fn a_corrupt_sparse_matrix_is_rejected(index in 0..9usize, value in prop_oneof![i32::MIN..0, 6..i32::MAX]) {
         let mut indices = [0, 2, 2, 5, 0, 3, 0, 1, 2];
         let check = |indices: &[i32]| validate_matrix(MatrixView::Sparse { indptr: &indices[..4], rows: &indices[4..], values: &[1.0; 5] }, 4, 3);
@@ -126,59 +90,8 @@ fn variable_features_exceed_the_variance_trend() {
     let mut x = (to_f64(&draw_noise(1, 500, 400)) * means.sqrt() + &means).mapv(|x| x.round().max(0.0));
     x.slice_mut(s![..250, ..;40]).mapv_inplace(|x| 4.0 * x);
     let assay = make_assay(&x);
-    let selected =
-        select_variable_features(&assay, &assay.list_present_cells(), Normalization::LogNormalize, 10)
-            .unwrap();
+    let cells = LoadedCells::new(&Cpu, &assay, &assay.list_present_cells()).unwrap();
+    let statistics = FeatureStatistics::compute(&cells).unwrap();
+    let selected = select_variable_features(&cells, &statistics, Normalization::LogNormalize, 10).unwrap();
     assert_eq!(selected, (0..400).step_by(40).collect::<Vec<u32>>());
-}
-
-#[test]
-fn unmeasured_features_are_estimated_and_never_read_as_zero() {
-    let x = to_f64(&(draw_noise(1, 400, 3).dot(&draw_noise(2, 3, 30)) + draw_noise(3, 400, 30) * 0.2 + 10.0));
-    let preprocessing = make_preprocessing(Normalization::Identity, 3);
-    let mut mosaic = make_assay(&x);
-    let feature_of_row = (0..30).map(|f| if f < 12 { UNUSED } else { f }).collect();
-    mosaic.layers.push(Layer {
-        source: mosaic.layers[0].source,
-        feature_of_row,
-        unmeasured: (0..12).collect(),
-    });
-    mosaic.columns.iter_mut().flatten().step_by(2).for_each(|at| at.layer = 1);
-    let [expected, actual] =
-        [make_assay(&x), mosaic].map(|assay| compute_scores(&fit_pca(&assay, &preprocessing), &assay));
-    let squares = |scores: &Array2<f32>| scores.pow2().sum_axis(Axis(1));
-    assert!(compute_correlation(squares(&actual).view(), squares(&expected).view()) > 0.99);
-}
-
-#[test]
-fn features_and_components_that_only_separate_batches_are_left_out() {
-    // Features 0 to 4 differ between batches, 5 to 9 between conditions, and 10 to 14 between cell types.
-    let get_effect = |cell: usize, feature: usize| {
-        [8.0 * (cell % 2) as f64, 4.0 * (cell / 2 % 2) as f64, 3.0 * (cell / 4 % 2) as f64, 0.0][feature / 5]
-    };
-    let values = to_f64(&draw_noise(1, 400, 20))
-        + Array2::from_shape_fn((400, 20), |(cell, feature)| get_effect(cell, feature));
-    let batches = BatchGroups {
-        group_of_cell: (0..400).map(|cell| cell % 4).collect(),
-        condition_of_group: vec![0, 0, 1, 1],
-    };
-    let fit_model = |max_feature_count: usize| {
-        let options =
-            PreprocessingOptions { max_feature_count, ..make_preprocessing(Normalization::Identity, 2) };
-        fit_within_batches(&make_assay(&values), &options, Some(&batches))
-    };
-    assert_eq!(fit_model(10).features, Vec::from_iter(5..15));
-    assert!(fit_model(20).compute_variance_fractions().slice(s![5..15]).sum() > 0.97);
-}
-
-#[test]
-fn the_recovery_matrix_gives_the_scores_of_a_partial_panel() {
-    let values = to_f64(&(draw_noise(1, 200, 3).dot(&draw_noise(2, 3, 12)) + 10.0));
-    let model = fit_pca(&make_assay(&values), &make_preprocessing(Normalization::Identity, 3));
-    let mut partial = make_assay(&values);
-    partial.layers[0].feature_of_row[2..].fill(UNUSED);
-    partial.layers[0].unmeasured = (2..12).collect();
-    let [complete, actual] = [&make_assay(&values), &partial].map(|assay| compute_scores(&model, assay));
-    let mask = ndarray::Array1::from_shape_fn(12, |feature| f32::from(feature < 2));
-    assert_close(actual.view(), complete.dot(&model.compute_recovery_matrix(mask.view())).view(), 1e-2);
 }

@@ -1,63 +1,42 @@
 //! Selection of variable features, as in Seurat's "vst" method.
 
 use compute::counts::FeatureTerms;
-use compute::{Backend, Cpu, Result};
-use ml::linalg::{Moments, solve_positive_definite};
+use compute::{Backend, Result};
+use ml::linalg::solve_positive_definite;
 use ndarray::{Array2, Axis, arr1};
 use rayon::prelude::*;
 
 use super::Normalization;
 use super::feature_statistics::FeatureStatistics;
-use crate::assay::{Assay, LoadedCells};
+use crate::assay::LoadedCells;
 
 /// LOESS's span: the fraction of the features that each local fit uses.
 const LOESS_SPAN: f64 = 0.3;
 /// The trend is fitted at the ends of this many intervals, and interpolated within them.
 const INTERVAL_COUNT: usize = 48;
-/// A feature keeps at least this fraction of its variance when the between-batch part is subtracted.
-const MIN_WITHIN_BATCH_FRACTION: f64 = 1e-3;
 
 /// At most `max_count` non-constant features, in increasing order. Counts are ranked by their variance over
 /// the mean-variance trend, and other values by their variance.
-pub fn select_variable_features(
-    assay: &Assay,
-    sample: &[u32],
-    normalization: Normalization,
-    max_count: usize,
-) -> Result<Vec<u32>> {
-    let cells = LoadedCells::new(&Cpu, assay, sample)?;
-    select_within_batches(&cells, &FeatureStatistics::compute(&cells, None)?, normalization, max_count)
-}
-
-/// As `select_variable_features`, but variance between batches does not count.
-pub(super) fn select_within_batches<B: Backend>(
+pub fn select_variable_features<B: Backend>(
     cells: &LoadedCells<B>,
-    FeatureStatistics { moment_sums, cell_counts, between_squares }: &FeatureStatistics,
+    FeatureStatistics { means, variances, cell_counts }: &FeatureStatistics,
     normalization: Normalization,
     max_count: usize,
 ) -> Result<Vec<u32>> {
-    let feature_count = moment_sums.len();
-    let mut features: Vec<u32> = (0..feature_count as u32).collect();
-    let moments = moment_sums.iter().zip(cell_counts).map(|(&sums, &count)| Moments::new(sums, count));
-    let (means, mut variances): (Vec<f64>, Vec<f64>) =
-        moments.map(|moments| (moments.mean, moments.variance)).unzip();
-    features.retain(|&feature| variances[feature as usize] > 0.0);
+    let feature_count = means.len();
+    let mut features = Vec::from_iter((0..feature_count as u32).filter(|&i| variances[i as usize] > 0.0));
     if features.len() <= max_count {
         return Ok(features);
     }
-    for ((variance, squares), count) in variances.iter_mut().zip(between_squares).zip(cell_counts) {
-        *variance = f64::max(*variance - squares / count.max(1.0), MIN_WITHIN_BATCH_FRACTION * *variance);
-    }
     let scores = if normalization == Normalization::Identity {
-        variances
+        variances.clone()
     } else {
-        let expected = fit_variance_trend(&features, &means, &variances);
+        let expected = fit_variance_trend(&features, means, variances);
         // Standardized values are clipped at the square root of the cell count, so that one extreme cell cannot
         // make a feature variable.
         let compute_limit = |i: usize| (means[i] + (cell_counts[i] * expected[i]).sqrt()) as f32;
         let limits: Vec<f32> = (0..feature_count).map(compute_limit).collect();
-        let excess_squares =
-            cells.sum_features(FeatureTerms::ExcessSquares { means: &means, limits: &limits })?;
+        let excess_squares = cells.sum_features(FeatureTerms::ExcessSquares { means, limits: &limits })?;
         let compute_score = |i: usize| (variances[i] - excess_squares[i][0] / cell_counts[i]) / expected[i];
         (0..feature_count).map(compute_score).collect()
     };

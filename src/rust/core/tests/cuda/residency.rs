@@ -48,7 +48,7 @@ fn every_stage_from_counts_agrees_with_the_cpu() {
     add_experiment_design(&mut job);
     let comparison = compare_pipeline(&open_emulated(), &job).unwrap();
     assert!(comparison.passes(), "{comparison:?}");
-    let offsets = run_pipeline(&Cpu, &job).unwrap().0.embedding.reference_cells.batch_offsets.unwrap();
+    let offsets = run_pipeline(&Cpu, &job).unwrap().0.reference_cells.batch_offsets.unwrap();
     assert!(offsets.pow2().sum() > 0.05 * offsets.nrows() as f32, "the batches were not corrected");
 }
 
@@ -100,8 +100,7 @@ fn each_count_is_uploaded_once_and_never_downloaded() {
 #[test]
 fn components_and_neighbors_stay_on_the_device_in_a_projection() {
     let (training_counts, cuda) = (simulate_counts(150, 200), open_emulated());
-    let model =
-        run_pipeline(&Cpu, &build_counts_job(&training_counts, build_short_options())).unwrap().0.embedding;
+    let model = run_pipeline(&Cpu, &build_counts_job(&training_counts, build_short_options())).unwrap().0;
     let [(few, small), (many, large)] = [60, 160].map(|cell_count| {
         let counts = simulate_counts(cell_count, 200);
         let assays = counts.each_ref().map(Counts::as_assay);
@@ -110,7 +109,7 @@ fn components_and_neighbors_stay_on_the_device_in_a_projection() {
                 .modalities
                 .iter()
                 .zip(&assays)
-                .map(|(modality, assay)| modality.pca.transform(context, assay).unwrap());
+                .map(|(modality, assay)| modality.encoder.transform(context, assay).unwrap());
             let components = &Components::new(&cuda, scores.collect()).unwrap();
             let subset = CellSubset {
                 components,
@@ -123,8 +122,8 @@ fn components_and_neighbors_stay_on_the_device_in_a_projection() {
     });
     // Beside its counts, a cell has ranges and indices. Its 42 components alone would take 168 bytes.
     assert!(large[0] - small[0] - 8 * (many - few) <= 100 * 96, "{small:?} {large:?}");
-    // Two coordinates, and for each modality a weight, an error, and the two terms of the residual.
-    assert_eq!(large[1] - small[1], 100 * 4 * (2 + 2 * 4));
+    // Two coordinates, and for each modality a weight and an error, and two sums of counts for the RNA.
+    assert_eq!(large[1] - small[1], 100 * 4 * (2 + 2 * 2 + 2));
 }
 
 #[test]
@@ -140,13 +139,7 @@ fn batch_correction_downloads_only_a_sample() {
         let (zeros, design) =
             (Array2::zeros((cell_count, 1)), Design { batches: vec![batches], ..Design::default() });
         let present = zeros.mapv(|_: f32| true);
-        let components = Components {
-            values,
-            widths: vec![2],
-            present,
-            imputation_variance: zeros.clone(),
-            residuals: zeros,
-        };
+        let components = Components { values, widths: vec![2], present, imputation_variance: zeros.clone() };
         let mut components = components.upload(&cuda).unwrap();
         let bytes = count_bytes(&cuda, |context| {
             correct_batches(context, &mut components, &design, 1.0, &mut create_rng(1, 0)).unwrap();

@@ -10,4 +10,4 @@ mod tests;
 pub use host::{compute_correlation, compute_symmetric_eigen, solve_positive_definite};
 pub use moments::Moments;
 pub use ridge::NormalEquations;
-pub use svd::{compute_randomized_svd, count_basis_columns};
+pub use svd::{compute_deflated_svd, compute_randomized_svd, count_basis_columns};

@@ -6,7 +6,7 @@
 use compute::GemmOperand::{Plain, Transposed};
 use compute::random::{self, Rng};
 use compute::{Backend, Context, DeviceMatrix, Error, Result, WriteMode};
-use ndarray::{Array1, Array2, ArrayView1, Axis, s};
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis, s};
 
 use super::compute_symmetric_eigen;
 
@@ -30,20 +30,47 @@ pub fn count_basis_columns(rank: usize, column_count: usize) -> usize {
 /// The leading right singular vectors of `rows - center` as columns, and the variance along each.
 /// There are fewer than `rank` where the data has fewer dimensions.
 pub fn compute_randomized_svd<B: Backend>(
-    Context { backend, progress }: Context<B>,
+    context: Context<B>,
     rows: &B::Sparse,
     center: ArrayView1<f32>,
     rank: usize,
     rng: &mut Rng,
 ) -> Result<(Array2<f32>, Array1<f32>)> {
+    let (axes, spectrum) =
+        compute_deflated_svd(context, rows, center, Array2::zeros((center.len(), 0)).view(), rank, rng)?;
+    let variances = spectrum.slice_move(s![..axes.ncols()]);
+    Ok((axes, variances))
+}
+
+/// As `compute_randomized_svd`, after the orthonormal columns of `excluded` are projected out of each row. The
+/// variances continue past the axes, with lower bounds for the directions that follow.
+pub fn compute_deflated_svd<B: Backend>(
+    Context { backend, progress }: Context<B>,
+    rows: &B::Sparse,
+    center: ArrayView1<f32>,
+    excluded: ArrayView2<f32>,
+    rank: usize,
+    rng: &mut Rng,
+) -> Result<(Array2<f32>, Array1<f32>)> {
     let (row_count, column_count) = B::get_sparse_shape(rows);
+    let excluded = (excluded.ncols() > 0).then(|| backend.upload(excluded)).transpose()?;
+    let deflate = |block: &mut B::Matrix| -> Result<()> {
+        if let Some(excluded) = &excluded {
+            let mut projection = backend.zeros(excluded.ncols(), block.ncols())?;
+            backend.gemm(&mut projection, WriteMode::Replace, Transposed(excluded), Plain(block));
+            backend.gemm(block, WriteMode::Subtract, Plain(excluded), Plain(&projection));
+        }
+        Ok(())
+    };
     let basis_width = count_basis_columns(rank, column_count);
-    let (first_block, iteration_count) = if basis_width == column_count {
+    let (mut first_block, iteration_count) = if basis_width == column_count {
         (backend.upload(Array2::eye(column_count))?, 1)
     } else {
-        let block = backend.upload(random::draw_uniform(rng, (column_count, BLOCK_WIDTH), 1.0))?;
+        let mut block = backend.upload(random::draw_uniform(rng, (column_count, BLOCK_WIDTH), 1.0))?;
+        deflate(&mut block)?;
         (orthonormalize(backend, block, &[])?, basis_width / BLOCK_WIDTH - 1)
     };
+    deflate(&mut first_block)?;
     let width = first_block.ncols();
     let center = backend.upload(center.insert_axis(Axis(1)))?;
     let ones = backend.upload(Array2::ones((row_count, 1)))?;
@@ -61,6 +88,7 @@ pub fn compute_randomized_svd<B: Backend>(
         backend.spmm(&mut product, Transposed(rows), &scores);
         backend.gemm(&mut offset, WriteMode::Replace, Transposed(&ones), Plain(&scores));
         backend.gemm(&mut product, WriteMode::Subtract, Plain(&center), Plain(&offset));
+        deflate(&mut product)?;
         let mut record_coefficients = |i: usize, block: &B::Matrix| -> Result<f64> {
             let values = compute_inner_products(backend, block, &product)?;
             coefficients
@@ -76,13 +104,16 @@ pub fn compute_randomized_svd<B: Backend>(
             // Without rescaling, the block's Gram matrix could overflow or underflow.
             let mut block = backend.zeros(column_count, width)?;
             backend.axpby(&mut block, 0.0, &product, magnitude.recip() as f32);
-            basis.push(orthonormalize(backend, block, &basis)?);
+            // Orthonormalization amplifies what rounding left of the excluded directions.
+            let mut block = orthonormalize(backend, block, &basis)?;
+            deflate(&mut block)?;
+            basis.push(block);
             record_coefficients(j + 1, &basis[j + 1])?;
         }
     }
 
     let (eigenvalues, vectors) = decompose_nystrom(&coefficients, rank)?;
-    let mut axes = backend.zeros(column_count, eigenvalues.len())?;
+    let mut axes = backend.zeros(column_count, vectors.ncols())?;
     for (block, vectors) in basis.iter().zip(vectors.axis_chunks_iter(Axis(0), width)) {
         backend.gemm(&mut axes, WriteMode::Add, Plain(block), Plain(&backend.upload(vectors)?));
     }
@@ -95,25 +126,24 @@ pub fn compute_randomized_svd<B: Backend>(
     Ok((axes * skews.mapv(f32::signum), eigenvalues.mapv(|x| (x / row_count as f64) as f32)))
 }
 
-/// At most `rank` leading eigenpairs of `H T^+ H'`, where `T` is the leading square block of `H = coefficients`.
+/// The eigenvalues, and at most `rank` leading eigenvectors, of `H T^+ H'`, where `T` is the leading square block of `H = coefficients`.
 fn decompose_nystrom(coefficients: &Array2<f64>, rank: usize) -> Result<(Array1<f64>, Array2<f32>)> {
-    let decompose = |matrix: Array2<f64>, max_count: usize| {
+    let decompose = |matrix: Array2<f64>| {
         let (values, vectors) = compute_symmetric_eigen(matrix.view())?;
-        let count =
-            values.iter().take(max_count).take_while(|&&x| x > MIN_VARIANCE_RATIO * values[0]).count();
+        let count = values.iter().take_while(|&&x| x > MIN_VARIANCE_RATIO * values[0]).count();
         if count == 0 {
             return Err(Error::Input("No feature varies between its cells.".into()));
         }
         Ok((values.slice_move(s![..count]), vectors.slice_move(s![.., ..count])))
     };
     let square = coefficients.slice(s![..coefficients.ncols(), ..]);
-    let (mut values, mut vectors) = decompose((&square + &square.t()) * 0.5, usize::MAX)?;
+    let (mut values, mut vectors) = decompose((&square + &square.t()) * 0.5)?;
     if !coefficients.is_square() {
         let factor = coefficients.dot(&(vectors / values.sqrt()));
-        (values, vectors) = decompose(factor.dot(&factor.t()), rank)?;
+        (values, vectors) = decompose(factor.dot(&factor.t()))?;
     }
     let rank = rank.min(values.len());
-    Ok((values.slice_move(s![..rank]), vectors.slice(s![.., ..rank]).mapv(|x| x as f32)))
+    Ok((values, vectors.slice(s![.., ..rank]).mapv(|x| x as f32)))
 }
 
 /// An orthonormal basis of the part of `block` outside `basis`. Directions that are lost to rounding become zero.

@@ -62,7 +62,7 @@ impl<B: Backend> ParityRun<'_, B> {
             let transform = CountTransform {
                 normalization,
                 target_depth: 100.0,
-                size_mask: &Vec::from_iter(features.iter().map(|feature| feature % 5 != 2)),
+                size_weights: features.iter().map(|feature| (feature % 5) as f32 / 4.0).collect(),
                 size_corrections: vec![1.0, 1.5, 0.7],
                 features: selected.clone(),
                 column_factors: (normalization == Normalization::TfIdf).then(|| factors.clone()),
@@ -86,13 +86,8 @@ impl<B: Backend> ParityRun<'_, B> {
     }
 
     pub(super) fn check_sparse_statistics(&mut self, (row_count, _, column_count): Shape) -> Result<()> {
-        let (sparse, center) =
-            (self.draw_sparse(row_count, column_count, 1.0)?, self.draw_normal(1, column_count)?);
+        let sparse = self.draw_sparse(row_count, column_count, 1.0)?;
         self.record_sums("sum_sparse_columns", self.backend.sum_sparse_columns(&sparse)?);
-        self.record(
-            "compute_sparse_distances",
-            &[&self.backend.compute_sparse_distances(&sparse, &center)?],
-        )?;
         let [factors, multipliers, limits] =
             [row_count, column_count, column_count].map(|count| self.draw_values(count));
         let columns = ColumnScaling { multipliers: &multipliers, limits: &limits };

@@ -32,13 +32,7 @@ impl<B: Backend> ParityRun<'_, B> {
             backend.apply_affine_maps(&mut values, 2..width + 2, &maps, &list_groups(row_count + 2))?;
             self.record("apply_affine_maps", &[&values])?;
         }
-        let normalization = BlockNormalization {
-            column_scales: self.draw_values(width + 3),
-            block_widths: &[3, width],
-            exponents: vec![-0.1, -0.35],
-            epsilon: 0.05,
-        };
-        backend.normalize_blocks(&mut values, &normalization)?;
+        backend.normalize_blocks(&mut values, &[3, width], &[0.4, 0.01])?;
         self.record("normalize_blocks", &[&values])?;
         for other in [None, Some(&self.draw_normal(row_count + 2, width + 3)?)] {
             self.record("compute_row_distances", &[&backend.compute_row_distances(&values, other)?])?;

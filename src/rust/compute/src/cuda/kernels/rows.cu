@@ -26,19 +26,15 @@ KERNEL apply_affine_maps(float* __restrict__ values, const float* __restrict__ o
 }
 
 // A thread normalizes one block of one row.
-KERNEL normalize_blocks(float* values, const float* column_scales, const u32* block_offsets, const float* exponents,
-                        u32 row_count, u32 block_count, float epsilon) {
+KERNEL normalize_blocks(float* values, const u32* block_starts, const float* offsets, u32 row_count, u32 block_count) {
     u32 row = global_thread_index() / block_count, block = global_thread_index() % block_count;
     if (row >= row_count) return;
-    u32 start = block_offsets[block], end = block_offsets[block + 1];
-    values += row * block_offsets[block_count];
-    float sum = 0.0f;
-    for (u32 column = start; column < end; column++) {
-        float value = values[column] * column_scales[column];
-        sum += value * value;
-    }
-    float factor = powf(sum + epsilon, exponents[block]);
-    for (u32 column = start; column < end; column++) values[column] = values[column] * column_scales[column] * factor;
+    u32 start = block_starts[block], end = block_starts[block + 1];
+    values += row * block_starts[block_count];
+    float sum = offsets[block];
+    for (u32 column = start; column < end; column++) sum += values[column] * values[column];
+    float factor = 1.0f / sqrtf(sum);
+    for (u32 column = start; column < end; column++) values[column] *= factor;
 }
 
 // `right` may be null.

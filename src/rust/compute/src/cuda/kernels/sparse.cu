@@ -76,16 +76,3 @@ KERNEL scale_sparse(Entry* __restrict__ out, const Range* ranges, const Entry* _
         out[index] = entry;
     }
 }
-
-KERNEL compute_sparse_distances(float* out, const Range* ranges, const Entry* entries, const float* center,
-                                u32 row_count) {
-    u32 row = global_warp_index();
-    if (row >= row_count) return;
-    float sum = 0.0f;
-    for (u64 index = ranges[row].start + lane_index(), end = ranges[row].end; index < end; index += WARP) {
-        Entry entry = entries[index];
-        sum += entry.value * (entry.value - 2.0f * center[entry.column]);
-    }
-    sum = warp_sum(sum);
-    if (lane_index() == 0) out[row] = sum;
-}

@@ -25,7 +25,7 @@ pub struct Normalizer {
     pub size_factor_mask: Vec<bool>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Scaler {
     pub multiplier: Vec<f32>,
     #[serde(rename = "ceiling")]

@@ -4,38 +4,38 @@ use ndarray::{Array1, Array2};
 
 use super::layout::{Metric, ProjectionOptions};
 use super::shared::PcaModel;
+use crate::embedding;
 use crate::format::v1;
-use crate::{embedding, integrate};
 
-map_fields!(v1::Components => integrate::Components { values, widths, present, imputation_variance, residuals });
-
-stored_structs! {
-    EmbeddingModel => embedding::EmbeddingModel {
+frozen_structs! {
+    EmbeddingModel {
         modalities: Vec<ModalityModel>,
         decoder: v1::DecoderWeights,
         reference_cells: ReferenceCells,
         projection: ProjectionOptions,
     }
-    ModalityModel => embedding::ModalityModel {
+    ModalityModel {
         name: String,
         pca: PcaModel,
         weight: f32,
         reconstructs_features: bool,
         readout: FeatureReadout,
     }
+    ReferenceCells {
+        components: v1::Components,
+        batch_offsets: Option<Array2<f32>>,
+        metric: Metric,
+        coordinates: Array2<f32>,
+    }
+}
+
+stored_structs! {
     FeatureReadout => embedding::FeatureReadout {
         basis: Array2<f32>,
         offset: Array1<f32>,
         ranges: Vec<(f32, f32)>,
         weights: Array2<f32>,
         batch_offsets: Array2<f32>,
-    }
-    ReferenceCells => embedding::ReferenceCells {
-        components: v1::Components,
-        batch_offsets: Option<Array2<f32>>,
-        metric: Metric,
-        coordinates: Array2<f32>,
-        errors: Array2<f32>,
     }
 }
 
@@ -60,7 +60,7 @@ impl From<v1::ModalityModel> for ModalityModel {
 
 impl From<v1::ReferenceCells> for ReferenceCells {
     fn from(cells: v1::ReferenceCells) -> Self {
-        let v1::ReferenceCells { components, batch_offsets, metric, coordinates, errors } = cells;
-        Self { components, batch_offsets, metric: metric.into(), coordinates, errors }
+        let v1::ReferenceCells { components, batch_offsets, metric, coordinates, .. } = cells;
+        Self { components, batch_offsets, metric: metric.into(), coordinates }
     }
 }

@@ -8,18 +8,15 @@ use crate::{embedding, integrate};
 
 map_fields!(v1::DecoderWeights => embedding::DecoderWeights { input_scale, shared, heads });
 
-stored_structs! {
-    Metric => integrate::Metric {
+frozen_structs! {
+    Metric {
         component_scales: Array1<f32>,
         log_modality_weights: Array2<f32>,
-        options: MetricOptions,
         neighbor_options: NeighborOptions,
     }
-    MetricOptions => integrate::MetricOptions {
-        min_full_weight_rank: f32,
-        norm_exponent: f32,
-        norm_epsilon: f32,
-    }
+}
+
+stored_structs! {
     NeighborOptions => integrate::NeighborOptions {
         modality_neighbor_count: usize,
         modality_probe_count: usize,
@@ -40,7 +37,6 @@ stored_structs! {
 
 impl From<v1::Metric> for Metric {
     fn from(v1::Metric { component_scales, log_modality_weights }: v1::Metric) -> Self {
-        let options = MetricOptions { min_full_weight_rank: 8.0, norm_exponent: 0.7, norm_epsilon: 0.05 };
         let neighbor_options = NeighborOptions {
             modality_neighbor_count: 15,
             modality_probe_count: 3,
@@ -49,7 +45,7 @@ impl From<v1::Metric> for Metric {
             unweighted_probe_count: 8,
             index: FORMAT_1_IVF_OPTIONS,
         };
-        Self { component_scales, log_modality_weights, options, neighbor_options }
+        Self { component_scales, log_modality_weights, neighbor_options }
     }
 }
 

@@ -3,12 +3,12 @@
 //! Each `From` implementation is a migration from format 1. It supplies, as literals, the constants that
 //! version 0.1.1 applied its models with.
 
-mod embedding;
-mod layout;
-mod mapping;
-mod prediction;
-mod regression;
-mod shared;
+pub mod embedding;
+pub mod layout;
+pub mod mapping;
+pub mod prediction;
+pub mod regression;
+pub mod shared;
 
 pub use mapping::Reference;
 pub use prediction::Predictor;

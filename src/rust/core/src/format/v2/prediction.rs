@@ -8,21 +8,36 @@ use super::mapping::AlignmentOptions;
 use super::regression::RegressionModel;
 use super::shared::PcaModel;
 use crate::format::v1;
-use crate::prediction::{self, blend, input_selection, model, profile_axes, targets};
+use crate::prediction::{blend, input_selection, model, targets};
 
-stored_structs! {
-    Predictor => prediction::Model {
+frozen_structs! {
+    Predictor {
         pca_models: Vec<PcaModel>,
         feature_deviations: Vec<Array1<f32>>,
         heads: Vec<Head>,
     }
-    Head => model::Head {
+    Head {
         features: Vec<u32>,
         modalities: Vec<usize>,
         members: Vec<Member>,
         prototypes: Option<Prototypes>,
         calibration: Option<Calibration>,
     }
+    Prototypes {
+        axes: ProfileAxes,
+        profiles: Array2<f32>,
+        smoother: PrototypeSmoother,
+        shrinkage_factors: Array1<f32>,
+        weight: BlendWeight,
+        gate: DistanceGate,
+        alignment: AlignmentOptions,
+    }
+    ProfileAxes {
+        blocks: Vec<(usize, Array2<f32>)>,
+    }
+}
+
+stored_structs! {
     Member => model::Member {
         selector: v1::InputSelector,
         basis: v1::TargetBasis,
@@ -38,18 +53,6 @@ stored_structs! {
     BlendWeight => blend::BlendWeight {
         tuned: f32,
         fallback: f32,
-    }
-    Prototypes => model::Prototypes {
-        axes: ProfileAxes,
-        profiles: Array2<f32>,
-        smoother: PrototypeSmoother,
-        shrinkage_factors: Array1<f32>,
-        weight: BlendWeight,
-        gate: DistanceGate,
-        alignment: AlignmentOptions,
-    }
-    ProfileAxes => profile_axes::ProfileAxes {
-        blocks: Vec<(usize, Array2<f32>)>,
     }
     PrototypeSmoother => smoother::PrototypeSmoother {
         centroids: Array2<f32>,

@@ -10,7 +10,7 @@ map_variants!(v1::Activation => compute::Activation { Linear as Linear, Relu as 
 map_fields!(v1::DenseWeights => ml::nn::DenseWeights { weights, bias, activation });
 map_fields!(v1::Scaler => preprocess::Scaler { multiplier, clip_max, center });
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Normalization {
     LogNormalize,
     Clr,
@@ -25,21 +25,17 @@ map_variants!(Normalization => preprocess::Normalization {
     LogProfile as LogProfile,
 });
 
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Normalizer {
+    pub normalization: Normalization,
+    pub feature_means: Vec<f32>,
+    pub size_factor_mask: Vec<bool>,
+    pub target_depth: f64,
+}
+
+map_fields!(Normalizer => preprocess::Normalizer { normalization, feature_means, size_factor_mask, target_depth });
+
 stored_structs! {
-    Normalizer => preprocess::Normalizer {
-        normalization: Normalization,
-        feature_means: Vec<f32>,
-        size_factor_mask: Vec<bool>,
-        target_depth: f64,
-    }
-    PcaModel => preprocess::PcaModel {
-        normalizer: Normalizer,
-        features: Vec<u32>,
-        scaler: v1::Scaler,
-        loadings: Array2<f32>,
-        variances: Array1<f32>,
-        noise_variance: f32,
-    }
     KmeansOptions => ml::cluster::KmeansOptions {
         iteration_count: usize,
         points_per_centroid: usize,
@@ -48,6 +44,17 @@ stored_structs! {
         max_exact_point_count: usize,
         points_per_list: usize,
         kmeans: KmeansOptions,
+    }
+}
+
+frozen_structs! {
+    PcaModel {
+        normalizer: Normalizer,
+        features: Vec<u32>,
+        scaler: v1::Scaler,
+        loadings: Array2<f32>,
+        variances: Array1<f32>,
+        noise_variance: f32,
     }
 }
 

@@ -1,11 +1,11 @@
 use compute::random::create_rng;
 use compute::{Cpu, MatrixBackend};
-use ndarray::{Array1, Array2, Axis, s};
+use ndarray::{Array2, Axis, s};
 use proptest::prelude::*;
 
 use super::*;
+use crate::encoder::EncodedCells;
 use crate::integrate::Components;
-use crate::preprocess::PcaScores;
 use crate::testing::*;
 
 const RANK: usize = 12;
@@ -15,9 +15,9 @@ fn simulate_components(seed: u64, types: &[usize]) -> Components {
     let mut values = draw_noise(seed, types.len(), RANK) * 0.15;
     types.iter().enumerate().for_each(|(cell, &cell_type)| values[[cell, 2 * cell_type]] += 1.4);
     values -= &values.mean_axis(Axis(0)).unwrap();
-    let build_block = |start: usize| PcaScores {
+    let build_block = |start: usize| EncodedCells {
         scores: Cpu.upload(values.slice(s![.., start..start + RANK / 2])).unwrap(),
-        residuals: Array1::zeros(types.len()),
+        counts: Vec::new(),
         present: vec![true; types.len()],
     };
     Components::new(&Cpu, vec![build_block(0), build_block(RANK / 2)]).unwrap().download(&Cpu).unwrap()

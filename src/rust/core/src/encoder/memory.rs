@@ -1,12 +1,13 @@
-//! The memory that fitting a `PcaModel` allocates.
+//! The memory that fitting an `Encoder` allocates.
 
 use ml::linalg::count_basis_columns;
 
-use super::{Normalization, PreprocessingOptions};
+use super::EncoderOptions;
 use crate::assay::{Assay, LayerSource};
+use crate::preprocess::Normalization;
 
 /// The sizes that the memory estimates of one modality depend on. They are floats, since products may overflow.
-pub struct PreprocessingShape {
+pub struct EncoderShape {
     pub feature_count: f64,
     pub selected_count: f64,
     pub rank: f64,
@@ -21,8 +22,8 @@ pub struct PreprocessingShape {
     copy_count: f64,
 }
 
-impl PreprocessingShape {
-    pub fn new(assay: &Assay, options: &PreprocessingOptions) -> Self {
+impl EncoderShape {
+    pub fn new(assay: &Assay, options: &EncoderOptions) -> Self {
         let (feature_count, nonzero_count) = (assay.feature_count as f64, assay.mean_nonzero_count as f64);
         let selected_count =
             options.features.as_ref().map_or(options.max_feature_count, Vec::len).min(assay.feature_count)
@@ -41,11 +42,17 @@ impl PreprocessingShape {
             loaded_cell_bytes: if is_on_disk { 12.0 * nonzero_count } else { 0.0 },
             imputed_cell_bytes: 8.0 * unmeasured_count * selected_count / feature_count,
             copy_count: 2.0
-                + f64::from(unmeasured_count > 0.0 || options.normalization == Normalization::LogProfile),
+                + f64::from(
+                    unmeasured_count > 0.0
+                        || matches!(
+                            options.normalization,
+                            Normalization::LogNormalize | Normalization::TfIdf
+                        ),
+                ),
         }
     }
 
-    /// The peak bytes of `PcaModel::fit`, apart from the scores that it returns.
+    /// The peak bytes of `Encoder::fit`, apart from the scores that it returns.
     pub fn estimate_fit_memory(&self) -> f64 {
         let svd_width = count_basis_columns(self.rank as usize, self.selected_count as usize) as f64;
         let reading = self.sample_size * (self.loaded_cell_bytes + self.selected_cell_bytes)
