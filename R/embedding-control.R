@@ -32,7 +32,8 @@
 #' @param neighbour.weight The weight of the layout loss. At 0 the reconstruction loss alone sets the coordinates.
 #' @param global.weight The weight of the term that preserves long distances.
 #' @param sketch The maximum number of training cells. The sample favors rare types, and the other cells are projected.
-#' @param batch.strength The strength of the batch correction, from 0 (none) to 2.
+#' @param batch.strength The strength of the batch correction, from 0 (none) to 2. Below 1, it is the fraction
+#'   that is applied. Above 1, weaker evidence of shared cells is accepted, and related types may merge.
 #' @param min.dist From 0 to 2. As in UMAP, lower values give tighter clusters, and higher values spread cells more
 #'   evenly. It does not change the graph.
 #'

@@ -59,8 +59,7 @@ read_covariates <- function(object, input, covariates) {
   do.call(cbind, Map(read_covariate, columns, names(columns)))
 }
 
-# Batches are only compared within a condition. One that is a whole condition has nothing to be compared with, so
-# its effect would pass for the condition's.
+# A batch that is a whole condition has no replicate, so its effect would pass for the condition's.
 check_identifiable <- function(design) {
   for (name in names(design$batches)) {
     is_present <- table(design$batches[[name]], design$condition) > 0
@@ -94,10 +93,10 @@ as_core_design <- function(design) {
   )
 }
 
-# What a model records of its design.
-describe_design <- function(design) {
+# What a model records of its design. `report` comes from build_batch_report().
+describe_design <- function(design, report) {
   list(batches = lapply(select_varying_batches(design), levels), conditions = levels(design$condition),
-       covariates = colnames(design$covariates))
+       covariates = colnames(design$covariates), report = report)
 }
 
 # The core's index of a level, among those of all the model's batch columns. A name selects the column.

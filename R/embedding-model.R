@@ -5,6 +5,17 @@
 #' `predict()` decodes features at any coordinate of the embedding. At the cells' own coordinates, it gives denoised
 #' values, and imputes unmeasured features. Values are normalized as in [RunNeuroMDAVIS()], before scaling.
 #'
+#' @section Batch report:
+#' After a fit with `batch`, `summary()` also prints a row for each batch, which is its attribute `"batches"`:
+#'
+#' | Column | Meaning |
+#' |---|---|
+#' | `shared` | The fraction of the batch's cells that lie among other batches' cells, after the correction |
+#' | `moved` | How far its cells moved, where 1 is a typical cell's distance from the mean of all cells |
+#' | `set` | The same number for batches that shared cells link. Different sets stay apart |
+#'
+#' The attribute `"condition"` has the number of `replicates`, and the `retained` fraction of the condition's effect.
+#'
 #' @param object For `NeuroMDAVISModel()`, a result of [RunNeuroMDAVIS()]. For the methods, a model.
 #' @param reduction The name of the reduction that carries the model.
 #' @param x A model.
@@ -47,7 +58,7 @@ new_embedding_model <- function(fit, input, design, preset, settings) {
   colnames(fit$loss) <- names(input$modalities)
   new_model(list(
     preset = preset, dimensions = settings$dimension_count, cells = length(input$cells),
-    design = describe_design(design), device = fit$device,
+    design = describe_design(design, fit$batches), device = fit$device,
     modalities = Map(build_modality_metadata, input$modalities, fit$modalities), loss = fit$loss, state = fit$state
   ), "neuromdavis_model")
 }
@@ -55,7 +66,7 @@ new_embedding_model <- function(fit, input, design, preset, settings) {
 #' @rdname NeuroMDAVISModel
 #' @export
 print.neuromdavis_model <- function(x, ...) {
-  table <- summary(x)
+  table <- as.data.frame(summary(x))
   cat("A NeuroMDAVIS model (", x$preset, " preset) of ", format_count(x$cells, "cell"), " in ",
       format_count(x$dimensions, "dimension"), ", trained for ", format_count(nrow(x$loss), "epoch"), ".\n", sep = "")
   print(table, row.names = FALSE, digits = 3)
@@ -70,7 +81,7 @@ summary.neuromdavis_model <- function(object, ...) {
     data.frame(modality = modality_metadata$name, kind = modality_metadata$kind, source = modality_metadata$source,
                features = length(modality_metadata$used), components = modality_metadata$rank)
   })
-  cbind(do.call(rbind, rows), loss = unname(object$loss[nrow(object$loss), ]))
+  add_batch_report(cbind(do.call(rbind, rows), loss = unname(object$loss[nrow(object$loss), ])), object)
 }
 
 #' @rdname NeuroMDAVISModel

@@ -30,7 +30,8 @@ REFERENCE_CLASS <- "neuromdavis_reference"
 #' @param reduction The reduction that carries the model.
 #' @param fit For a list or MultiAssayExperiment, the result of [RunNeuroMDAVIS()] on it. The default is to run that
 #'   with its default settings.
-#' @param method,control,batch The predictors' method, settings and training batches: see [TrainModalityModel()].
+#' @param method,control,batch,condition The predictors' method, settings, training batches and the condition to keep:
+#'   see [TrainModalityModel()].
 #' @param x A reference.
 #' @inheritParams RunNeuroMDAVIS
 #'
@@ -52,7 +53,7 @@ BuildReference <- function(object, ...) UseMethod("BuildReference")
 BuildReference.default <- function(object, labels = NULL, predict = NULL, from = NULL, reduction = "neuromdavis",
                                    fit = NULL, method = "esn", control = PredictionControl(), batch = NULL,
                                    device = c("auto", "cpu", "cuda"), threads = NULL, seed.use = 42, verbose = TRUE,
-                                   ...) {
+                                   condition = NULL, ...) {
   check_no_dots(...)
   new_execution_options(device, threads, seed.use, verbose)
   predict <- unique(check_names(predict, "predict"))
@@ -77,7 +78,7 @@ BuildReference.default <- function(object, labels = NULL, predict = NULL, from =
   }
   predictors <- lapply(stats::setNames(nm = predict), function(assay) {
     TrainModalityModel(object, from = from, to = assay, method = method, control = control, device = device,
-                       threads = threads, seed.use = seed.use, verbose = verbose, batch = batch)
+                       threads = threads, seed.use = seed.use, verbose = verbose, batch = batch, condition = condition)
   })
   structure(list(model = model, cell_count = length(rows), labels = list2DF(lapply(labels, `[`, rows), length(rows)),
                  predictors = predictors), class = REFERENCE_CLASS)

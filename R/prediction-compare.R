@@ -33,14 +33,15 @@ ComparePredictors.default <- function(object, from = NULL, to = NULL,
                                       group.by = NULL, features = NULL, control = PredictionControl(),
                                       layer = NULL, kinds = NULL, unmeasured = NULL,
                                       device = c("auto", "cpu", "cuda"), threads = NULL, seed.use = 42,
-                                      BPPARAM = NULL, verbose = TRUE, batch = NULL, ...) {
+                                      BPPARAM = NULL, verbose = TRUE, batch = NULL, condition = NULL, ...) {
   check_no_dots(...)
   execution_options <- new_execution_options(device, threads, seed.use, verbose, BPPARAM)
   methods <- union(check_names(methods, "methods"), "mean")
   check_known(methods, c(list_prediction_methods(), "mean"), "method")
   control <- as_control(control, "PredictionControl")
   control$folds <- PredictionControl(folds = folds)$folds %||% control$folds
-  task <- read_task(object, from, to, features, group.by, batch, control, layer, kinds, unmeasured, execution_options)
+  task <- read_task(object, from, to, features, group.by, batch, control, layer, kinds, unmeasured, execution_options,
+                    condition)
   scores <- do.call(rbind, map_on_workers(methods, score_method, execution_options, task = task))
   structure(scores, class = c("neuromdavis_comparison", "data.frame"))
 }

@@ -20,8 +20,9 @@ MODALITY_MODEL_CLASS <- "neuromdavis_modality_model"
 #' @param newdata The cells to predict, in any container.
 #'
 #' @return `TrainModalityModel` gives a model, for `predict` or the `reference` of [PredictModality()].
-#'   `summary` gives a data frame of each feature's correlations in held-out cells. `predict` gives a features x
-#'   cells matrix, or with `interval` a list of three: `predicted_<to>`, `predicted_<to>_lower` and
+#'   `summary` gives a data frame of each feature's correlations in held-out cells, with the batch report of
+#'   [NeuroMDAVISModel()]. `predict` gives a features x cells matrix,
+#'   or with `interval` a list of three: `predicted_<to>`, `predicted_<to>_lower` and
 #'   `predicted_<to>_upper`.
 #' @references Mehta, Deliwala and Chandane (2023), arXiv:2311.12711.
 #' @examples
@@ -40,12 +41,13 @@ TrainModalityModel.default <- function(object, from = NULL, to = NULL,
                                        features = NULL, group.by = NULL, control = PredictionControl(),
                                        layer = NULL, kinds = NULL, unmeasured = NULL,
                                        device = c("auto", "cpu", "cuda"), threads = NULL, seed.use = 42,
-                                       verbose = TRUE, batch = NULL, ...) {
+                                       verbose = TRUE, batch = NULL, condition = NULL, ...) {
   check_no_dots(...)
   execution_options <- new_execution_options(device, threads, seed.use, verbose)
   method <- check_prediction_method(method)
   control <- as_control(control, "PredictionControl")
-  task <- read_task(object, from, to, features, group.by, batch, control, layer, kinds, unmeasured, execution_options)
+  task <- read_task(object, from, to, features, group.by, batch, control, layer, kinds, unmeasured, execution_options,
+                    condition)
   train_model(task, method, execution_options)
 }
 
@@ -58,7 +60,8 @@ train_model <- function(task, method, execution_options, calibrates = TRUE) {
     modalities = Map(build_modality_metadata, task$modalities, fitted$modalities),
     features = task$target$features[task$features], order = get_training_order(task),
     correlation = result$scores$correlation, within.correlation = result$scores$within_correlation,
-    cells = sum(task$paired), held.out = result$scores$held_out_count, design = describe_design(task$design),
+    cells = sum(task$paired), held.out = result$scores$held_out_count,
+    design = describe_design(task$design, result$batches),
     choices = fitted$choices, smoother.weight = fitted$smoother_weight, sizes = fitted$sizes,
     device = execution_options$device_log$get_device(), state = fitted$state
   ), MODALITY_MODEL_CLASS)
@@ -137,7 +140,7 @@ predict.neuromdavis_modality_model <- function(object, newdata, from = NULL, fea
 summary.neuromdavis_modality_model <- function(object, ...) {
   model <- check_model(object, MODALITY_MODEL_CLASS)
   scores <- build_feature_scores(NULL, model$correlation, model$within.correlation)
-  data.frame(feature = model$features, scores)
+  add_batch_report(data.frame(feature = model$features, scores), model)
 }
 
 #' @rdname TrainModalityModel

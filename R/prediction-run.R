@@ -83,6 +83,8 @@
 #'   the training cells, and `TRUE` makes the whole query one batch. With an object as `reference`, a column is
 #'   used wherever it exists, and a query that lacks it is one batch. Without `batch`, a query cell gets the same
 #'   result alone as among others.
+#' @param condition Metadata columns of the training cells, or one value for each. Its effect on the target is kept when
+#'   `batch` is removed, as in [RunNeuroMDAVIS()]. A query needs no condition.
 #' @param interval The coverage of prediction intervals, such as 0.9, or `NULL` for none.
 #'
 #' @return The object with a new assay, altExp or experiment, whose values are in its `data` (or `logcounts`) layer.
@@ -113,7 +115,8 @@ PredictModality.default <- function(object, from = NULL, to = NULL,
                                     control = PredictionControl(), new.assay = paste0("predicted_", to),
                                     layer = NULL, kinds = NULL, unmeasured = NULL, feature.map = NULL,
                                     device = c("auto", "cpu", "cuda"), threads = NULL, seed.use = 42,
-                                    BPPARAM = NULL, verbose = TRUE, batch = NULL, interval = NULL, ...) {
+                                    BPPARAM = NULL, verbose = TRUE, batch = NULL, interval = NULL, condition = NULL,
+                                    ...) {
   check_no_dots(...)
   execution_options <- new_execution_options(device, threads, seed.use, verbose, BPPARAM)
   execution_options$low_rank <- supports_low_rank(object)
@@ -121,7 +124,8 @@ PredictModality.default <- function(object, from = NULL, to = NULL,
   is_trained <- inherits(reference, MODALITY_MODEL_CLASS)
   if (is_trained) {
     model <- check_model(reference, MODALITY_MODEL_CLASS)
-    arguments <- list(to = to, method = method, control = control, group.by = group.by, kinds = kinds)
+    arguments <- list(to = to, method = method, control = control, group.by = group.by, kinds = kinds,
+                      condition = condition)
     arguments[c("method", "control")[c(missing(method), missing(control))]] <- NULL
     check_model_arguments(model, arguments)
     to <- model$to
@@ -134,7 +138,8 @@ PredictModality.default <- function(object, from = NULL, to = NULL,
     batches <- assign_batch_columns(batch, object, reference)
     masks <- assign_masks(unmeasured, object, reference)
     task <- read_task(reference %||% object, from, to, features, group.by, batches$training,
-                      as_control(control, "PredictionControl"), layer, kinds, masks$training, execution_options)
+                      as_control(control, "PredictionControl"), layer, kinds, masks$training, execution_options,
+                      condition)
   }
   prediction <- if (is.null(reference)) {
     predict_out_of_fold(task, method, interval, execution_options)

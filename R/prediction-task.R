@@ -3,7 +3,7 @@
 # Returns the result of read_modalities(), with `target` apart from the other modalities, and with `groups`,
 # `design`, `control` and `features` (the indices of the target's features, in the order of the result).
 read_task <- function(object, from, to, features, group.by, batch, control, layer, kinds, unmeasured,
-                      execution_options) {
+                      execution_options, condition = NULL) {
   from <- check_names(from, "from")
   if (!length(from)) abort_invalid_argument("from", "the name of at least one assay or reduction")
   if (check_string(to, "to") %in% from) {
@@ -21,7 +21,7 @@ read_task <- function(object, from, to, features, group.by, batch, control, laye
   resolved <- resolve_prediction_control(control, task$target$kind)
   task$modalities <- lapply(task$modalities[from], configure_input_modality, resolved, execution_options)
   task$paired <- has_modality(task$target) & has_any_modality(task$modalities)
-  task$design <- read_design(object, task, batch_columns)
+  task$design <- read_design(object, task, batch_columns, condition)
   task$groups <- read_groups(object, group.by, task, "group.by")
   if (length(unique(task$groups[task$paired])) == 1) {
     abort_with_class("input", "`group.by` has one value among the cells with ", format_names(to),
@@ -80,6 +80,8 @@ run_task <- function(task, method, execution_options, is_out_of_fold, calibrates
   byte_count <- call_core("estimate_predictor_memory", task = core_task, thread_count = execution_options$threads)
   check_memory(byte_count, "This model", "Use a smaller `input.rank`, `units` or `folds` in `control`")
   result <- call_core("train_predictor", execution_options, task = core_task, layout = layout)
+  result$batches <- build_batch_report(task$design, result$batches)
+  warn_about_batches(result$batches)
   for (name in c("correlation", "within_correlation")) {
     result$scores[[name]] <- replace_nan_with_na(result$scores[[name]])[get_training_order(task)]
   }

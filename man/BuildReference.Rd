@@ -23,6 +23,7 @@ BuildReference(object, ...)
   threads = NULL,
   seed.use = 42,
   verbose = TRUE,
+  condition = NULL,
   ...
 )
 
@@ -47,7 +48,8 @@ MultiAssayExperiment. A fit also serves, but holds no assays for \code{predict}.
 \item{fit}{For a list or MultiAssayExperiment, the result of \code{\link[=RunNeuroMDAVIS]{RunNeuroMDAVIS()}} on it. The default is to run that
 with its default settings.}
 
-\item{method, control, batch}{The predictors' method, settings and training batches: see \code{\link[=TrainModalityModel]{TrainModalityModel()}}.}
+\item{method, control, batch, condition}{The predictors' method, settings, training batches and the condition to keep:
+see \code{\link[=TrainModalityModel]{TrainModalityModel()}}.}
 
 \item{device}{\code{"auto"}, \code{"cpu"} or \code{"cuda"}: see \code{\link[=NeuroMDAVISDevices]{NeuroMDAVISDevices()}}.}
 

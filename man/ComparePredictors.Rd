@@ -27,6 +27,7 @@ ComparePredictors(object, ...)
   BPPARAM = NULL,
   verbose = TRUE,
   batch = NULL,
+  condition = NULL,
   ...
 )
 
@@ -81,6 +82,9 @@ the target, so that predictions are on the scale of the average batch. In a quer
 the training cells, and \code{TRUE} makes the whole query one batch. With an object as \code{reference}, a column is
 used wherever it exists, and a query that lacks it is one batch. Without \code{batch}, a query cell gets the same
 result alone as among others.}
+
+\item{condition}{Metadata columns of the training cells, or one value for each. Its effect on the target is kept when
+\code{batch} is removed, as in \code{\link[=RunNeuroMDAVIS]{RunNeuroMDAVIS()}}. A query needs no condition.}
 
 \item{x}{A comparison.}
 }

@@ -52,7 +52,8 @@ fewer clusters at one resolution.}
 
 \item{sketch}{The maximum number of training cells. The sample favors rare types, and the other cells are projected.}
 
-\item{batch.strength}{The strength of the batch correction, from 0 (none) to 2.}
+\item{batch.strength}{The strength of the batch correction, from 0 (none) to 2. Below 1, it is the fraction
+that is applied. Above 1, weaker evidence of shared cells is accepted, and related types may merge.}
 
 \item{min.dist}{From 0 to 2. As in UMAP, lower values give tighter clusters, and higher values spread cells more
 evenly. It does not change the graph.}

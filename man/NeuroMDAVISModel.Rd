@@ -64,6 +64,19 @@ The model is plain R data. It survives \code{saveRDS()}, subsetting and renaming
 \code{predict()} decodes features at any coordinate of the embedding. At the cells' own coordinates, it gives denoised
 values, and imputes unmeasured features. Values are normalized as in \code{\link[=RunNeuroMDAVIS]{RunNeuroMDAVIS()}}, before scaling.
 }
+\section{Batch report}{
+
+After a fit with \code{batch}, \code{summary()} also prints a row for each batch, which is its attribute \code{"batches"}:\tabular{ll}{
+   Column \tab Meaning \cr
+   \code{shared} \tab The fraction of the batch's cells that lie among other batches' cells, after the correction \cr
+   \code{moved} \tab How far its cells moved, where 1 is a typical cell's distance from the mean of all cells \cr
+   \code{set} \tab The same number for batches that shared cells link. Different sets stay apart \cr
+}
+
+
+The attribute \code{"condition"} has the number of \code{replicates}, and the \code{retained} fraction of the condition's effect.
+}
+
 \examples{
 fit <- RunNeuroMDAVIS(SimulateMultimodal(300, as = "list"))
 model <- NeuroMDAVISModel(fit)

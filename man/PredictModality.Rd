@@ -28,6 +28,7 @@ PredictModality(object, ...)
   verbose = TRUE,
   batch = NULL,
   interval = NULL,
+  condition = NULL,
   ...
 )
 }
@@ -88,6 +89,9 @@ used wherever it exists, and a query that lacks it is one batch. Without \code{b
 result alone as among others.}
 
 \item{interval}{The coverage of prediction intervals, such as 0.9, or \code{NULL} for none.}
+
+\item{condition}{Metadata columns of the training cells, or one value for each. Its effect on the target is kept when
+\code{batch} is removed, as in \code{\link[=RunNeuroMDAVIS]{RunNeuroMDAVIS()}}. A query needs no condition.}
 }
 \value{
 The object with a new assay, altExp or experiment, whose values are in its \code{data} (or \code{logcounts}) layer.

@@ -119,14 +119,20 @@ others. Features that a sample did not measure are never read as zero: see \link
 
 \section{Batches}{
 
-\code{batch} removes every difference between its groups that cells of the same type show, and that includes biology
-that the groups are nested in. To keep a disease while removing donors, name it:
-\verb{batch = c("site", "donor"), condition = "disease"}. Batches are then compared only within a condition. A condition
-that has exactly the cells of one batch cannot be told from it, and is an error.
+\code{batch} removes the differences between its groups that cells of the same type show. It may name samples, studies
+or both: the most similar are joined first. Batches need not have the same composition, and a type that only one
+has stays apart. Batches that are already mixed are left as they are.
 
-The correction uses mutual nearest neighbors, and does not assume that batches have the same composition. A type
-that only one batch has stays apart, unless it closely resembles a type that this batch lacks. Batches that are
-already mixed are left as they are. \code{NeuroMDAVISControl(batch.strength =)} weakens or strengthens the correction.
+A difference is removed only if that aligns several types at once, or the fine structure of one, or if it is small
+against the scatter within a type. Otherwise the batches stay apart, with a warning. That includes one sorted type
+in two distant experiments, which cannot be told from two types. If you know that they match,
+\code{NeuroMDAVISControl(batch.strength = 2)} accepts weaker evidence. \code{summary()} of the \code{\link[=NeuroMDAVISModel]{NeuroMDAVISModel()}} shows how
+much each batch shares, and how far it moved.
+
+Biology that the batches are nested in is removed with them. To keep a disease while removing donors, name it:
+\verb{batch = c("site", "donor"), condition = "disease"}. Its effect is kept as far as it stands out from the variation
+between its donors, and there is a warning if it does not. A condition that has exactly the cells of one batch
+cannot be told from it, and is an error. A condition that varies within the batches is kept whole.
 }
 
 \section{Graph and modality weights}{

@@ -26,6 +26,7 @@ TrainModalityModel(object, ...)
   seed.use = 42,
   verbose = TRUE,
   batch = NULL,
+  condition = NULL,
   ...
 )
 
@@ -94,6 +95,9 @@ the training cells, and \code{TRUE} makes the whole query one batch. With an obj
 used wherever it exists, and a query that lacks it is one batch. Without \code{batch}, a query cell gets the same
 result alone as among others.}
 
+\item{condition}{Metadata columns of the training cells, or one value for each. Its effect on the target is kept when
+\code{batch} is removed, as in \code{\link[=RunNeuroMDAVIS]{RunNeuroMDAVIS()}}. A query needs no condition.}
+
 \item{newdata}{The cells to predict, in any container.}
 
 \item{feature.map}{For a query whose features have other names: the model's names, named by the query's.}
@@ -107,8 +111,9 @@ of a query without \code{batch}, or the methods of a comparison. Each uses \code
 }
 \value{
 \code{TrainModalityModel} gives a model, for \code{predict} or the \code{reference} of \code{\link[=PredictModality]{PredictModality()}}.
-\code{summary} gives a data frame of each feature's correlations in held-out cells. \code{predict} gives a features x
-cells matrix, or with \code{interval} a list of three: \verb{predicted_<to>}, \verb{predicted_<to>_lower} and
+\code{summary} gives a data frame of each feature's correlations in held-out cells, with the batch report of
+\code{\link[=NeuroMDAVISModel]{NeuroMDAVISModel()}}. \code{predict} gives a features x cells matrix,
+or with \code{interval} a list of three: \verb{predicted_<to>}, \verb{predicted_<to>_lower} and
 \verb{predicted_<to>_upper}.
 }
 \description{

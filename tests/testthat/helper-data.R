@@ -42,6 +42,11 @@ compute_knn_purity <- function(points, labels, neighbor_count = 5) {
   colMeans(matrix(labels[nearest] == rep(labels, each = neighbor_count), neighbor_count))
 }
 
+# One when the groups are fully mixed, and zero when they are apart.
+compute_group_mixing <- function(coordinates, groups) {
+  (1 - mean(compute_knn_purity(coordinates, groups, 10))) / (1 - sum(prop.table(table(groups))^2))
+}
+
 expect_classed_error <- function(code, text, class = "neuromdavis_error") {
   error <- expect_error(code, class = class)
   expect_match(conditionMessage(error), text, fixed = TRUE)

@@ -5,11 +5,6 @@ fit_with_metadata <- function(counts, cells, ...) {
   RunNeuroMDAVIS(structure(counts, cells = cells), verbose = FALSE, ...)
 }
 
-# One when the groups are fully mixed, and zero when they are apart.
-compute_group_mixing <- function(coordinates, groups) {
-  (1 - mean(compute_knn_purity(coordinates, groups, 10))) / (1 - sum(prop.table(table(groups))^2))
-}
-
 test_that("batches mix and types stay apart, inside and outside the sketch", {
   expect_lt(compute_group_mixing(fit_with_metadata(BATCHED, BATCHED_CELLS)$embedding, BATCHED_CELLS$batch), 0.3)
   for (sketch in c(1600, 400)) {

@@ -128,6 +128,6 @@ test_that("several columns are their combinations, in every function", {
                    run_projection(query, BUILT, batch = combined))
   evaluate_mixing <- function(batch) EvaluateEmbedding(query, FIT, batch = batch, space = FALSE, verbose = FALSE)
   expect_identical(evaluate_mixing(c("site", "donor")), evaluate_mixing(combined))
-  expect_identical(get_coordinates(run_embedding(query, "RNA", batch = CELLS$lineage, condition = cells)),
-                   get_coordinates(run_embedding(query, "RNA", batch = CELLS$lineage, condition = combined)))
+  expect_identical(get_coordinates(run_embedding(query, "RNA", batch = rep(1:5, 48), condition = cells)),
+                   get_coordinates(run_embedding(query, "RNA", batch = rep(1:5, 48), condition = combined)))
 })
