@@ -114,21 +114,6 @@ find_nearby_peaks <- function(genes, peaks, upstream, downstream = upstream) {
   data.frame(gene, peak, distance = pmax(genes$start[gene] - peaks$end[peak], peaks$start[peak] - genes$end[gene], 0))
 }
 
-# Returns list(query, subject, width) for the pairs of intervals that overlap. Both are lists of chromosome, start and
-# end. The cost is linear in the number of pairs if no interval of `subject` is much longer than the others.
-find_overlaps <- function(query, subject) {
-  chromosomes <- unique(subject$chromosome)
-  subject <- compute_genome_positions(subject, chromosomes)
-  query <- compute_genome_positions(query, chromosomes)
-  sorted <- order(subject$start, na.last = NA)
-  first <- findInterval(query$start, cummax(subject$end[sorted])) + 1
-  candidate_counts <- pmax(findInterval(query$end, subject$start[sorted]) - first + 1, 0, na.rm = TRUE)
-  row <- rep(seq_along(query$start), candidate_counts)
-  candidate <- sorted[first[row] + sequence(candidate_counts) - 1]
-  width <- pmin(query$end[row], subject$end[candidate]) - pmax(query$start[row], subject$start[candidate])
-  list(query = row[width > 0], subject = candidate[width > 0], width = width[width > 0])
-}
-
 # In the right build, peaks are enriched at promoters or in genes, or depleted there if the analyst removed those.
 check_genome_build <- function(genes, peak_names) {
   peaks <- parse_peaks(peak_names)

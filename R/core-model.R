@@ -52,5 +52,16 @@ migrate_model_v1 <- function(model) {
   }
   fields <- rename_normalization(unclass(model)[setdiff(names(model), c("format", "checksum"))])
   fields$modalities <- lapply(fields$modalities, rename_normalization)
-  new_model(fields, class(model))
+  new_model(c(fields, is_from_format_1 = TRUE), class(model))
+}
+
+# An object with a format-1 model has no column of cell identifiers, but its cells have the model's exact coordinates.
+# Returns the same as find_model_rows().
+match_cells_by_coordinates_v1 <- function(object, model, reduction_name) {
+  make_keys <- function(x) complex(real = x[, 1], imaginary = x[, ncol(x)])
+  coordinates <- read_reduction(object, reduction_name)
+  rows <- match(make_keys(coordinates), make_keys(get_reference_coordinates(model)))
+  if (all(is.na(rows))) return(NULL)
+  cell_names <- get_cell_names(object)
+  if (length(rows) < length(cell_names)) rows[match(cell_names, rownames(coordinates))] else rows
 }

@@ -19,7 +19,7 @@ build_graph_result <- function(graph, cell_names) {
 
 # The names for the `parts` of the reduction `name`. One among `existing_names` gets a prefix.
 choose_graph_names <- function(name, parts, existing_names, execution_options) {
-  suffixes <- c(nn = "_nn", snn = "_snn", neighbors = ".neighbors", latent = ".latent")
+  suffixes <- c(nn = "_nn", snn = "_snn", neighbors = ".neighbors", latent = ".latent", distances = ".distances")
   lapply(suffixes[parts], function(suffix) {
     chosen <- requested <- paste0(name, suffix)
     while (chosen %in% existing_names) chosen <- paste0("neuromdavis.", chosen)
@@ -46,19 +46,26 @@ write_graph.Seurat <- function(object, result, name, execution_options) {
   existing_names <- c(names(object), names(object@neighbors), names(get_cell_metadata(object)))
   chosen <- choose_graph_names(name, c("nn", "snn", "neighbors", "latent"), existing_names, execution_options)
   assay <- object@reductions[[name]]@assay.used
-  get_class <- function(class) methods::getClass(class, where = asNamespace("SeuratObject"))
   for (part in c("nn", "snn")) {
-    object@graphs[[chosen[[part]]]] <- methods::new(get_class("Graph"), result[[part]], assay.used = assay)
+    object@graphs[[chosen[[part]]]] <- methods::new(get_seurat_class("Graph"), result[[part]], assay.used = assay)
   }
+  record_outputs(set_seurat_neighbors(object, result, chosen, assay), name, elements = unlist(chosen))
+}
+
+get_seurat_class <- function(class) methods::getClass(class, where = asNamespace("SeuratObject"))
+
+# Stores the indices, distances and latent components of `result` under their `chosen` names.
+set_seurat_neighbors <- function(object, result, chosen, assay) {
   object@neighbors[[chosen$neighbors]] <- methods::new(
-    get_class("Neighbor"), nn.idx = result$indices, nn.dist = result$distances, cell.names = rownames(result$latent)
+    get_seurat_class("Neighbor"), nn.idx = result$indices, nn.dist = result$distances,
+    cell.names = rownames(result$latent)
   )
   key <- make_unique_key(object, chosen$latent)
   colnames(result$latent) <- paste0(key, seq_len(ncol(result$latent)))
   object@reductions[[chosen$latent]] <- SeuratObject::CreateDimReducObject(
     result$latent, key = key, assay = assay, stdev = unname(apply(result$latent, 2, stats::sd))
   )
-  record_outputs(object, name, elements = unlist(chosen))
+  object
 }
 
 #' @export

@@ -111,13 +111,17 @@ transform_values <- function(modality, scale, execution_options, compute_linear)
   modality$layers <- lapply(modality$layers, function(layer) {
     matrix <- Matrix::drop0(convert_to_sparse(layer$matrix))
     matrix@x <- log1p(compute_linear(matrix, layer)) / log(scale$base)
-    statistics <- new_layer(matrix, modality$name, execution_options)
-    statistics <- statistics[setdiff(names(statistics), c("features", "cells", "unmeasured"))]
-    replace(layer, names(statistics), statistics)
+    replace_layer_values(layer, matrix, modality$name, execution_options)
   })
   modality$source <- "data"
   modality$scale <- scale
   modality
+}
+
+replace_layer_values <- function(layer, matrix, name, execution_options) {
+  statistics <- new_layer(matrix, name, execution_options)
+  statistics <- statistics[setdiff(names(statistics), c("features", "cells", "unmeasured"))]
+  replace(layer, names(statistics), statistics)
 }
 
 # Where the scale factor cannot be read exactly, the distributions are compared. A few cells may happen to have only

@@ -46,21 +46,25 @@ compute_genome_positions <- function(peaks, chromosomes) {
 # For each query peak, the index of the reference peak that it overlaps most, or NA.
 match_peaks <- function(query, reference) {
   reference <- parse_peaks(reference)
-  chromosomes <- unique(reference$chromosome)
-  reference <- compute_genome_positions(reference, chromosomes)
-  query <- compute_genome_positions(parse_peaks(query), chromosomes)
-  sorted <- order(reference$start, na.last = NA)
-  start <- reference$start[sorted]
-  end <- reference$end[sorted]
-  first <- findInterval(query$start, cummax(end)) + 1
-  candidate_counts <- pmax(findInterval(query$end, start) - first + 1, 0, na.rm = TRUE)
-  row <- rep(seq_along(query$start), candidate_counts)
-  candidate <- first[row] + sequence(candidate_counts) - 1
-  overlap <- pmin(query$end[row], end[candidate]) - pmax(query$start[row], start[candidate])
+  pairs <- find_overlaps(parse_peaks(query), reference)
   # The last assignment wins: the largest overlap and, among equals, the narrowest peak.
-  ranked <- order(overlap, start[candidate] - end[candidate])
-  ranked <- ranked[overlap[ranked] > 0]
-  replace(rep(NA_integer_, length(query$start)), row[ranked], sorted[candidate[ranked]])
+  ranked <- order(pairs$width, (reference$start - reference$end)[pairs$subject])
+  replace(rep(NA_integer_, length(query)), pairs$query[ranked], pairs$subject[ranked])
+}
+
+# Returns list(query, subject, width) for the pairs of intervals that overlap. Both are lists of chromosome, start and
+# end. The cost is linear in the number of pairs if no interval of `subject` is much longer than the others.
+find_overlaps <- function(query, subject) {
+  chromosomes <- unique(subject$chromosome)
+  subject <- compute_genome_positions(subject, chromosomes)
+  query <- compute_genome_positions(query, chromosomes)
+  sorted <- order(subject$start, na.last = NA)
+  first <- findInterval(query$start, cummax(subject$end[sorted])) + 1
+  candidate_counts <- pmax(findInterval(query$end, subject$start[sorted]) - first + 1, 0, na.rm = TRUE)
+  row <- rep(seq_along(query$start), candidate_counts)
+  candidate <- sorted[first[row] + sequence(candidate_counts) - 1]
+  width <- pmin(query$end[row], subject$end[candidate]) - pmax(query$start[row], subject$start[candidate])
+  list(query = row[width > 0], subject = candidate[width > 0], width = width[width > 0])
 }
 
 # Numbers the runs of overlapping intervals among `peaks`, which are sorted by chromosome and start. An overlap of one
@@ -76,7 +80,7 @@ cluster_peaks <- function(peaks) {
 #' A query's own peaks are matched to a model's by overlap. Counting the query's fragments in the model's peaks,
 #' for example with Signac's `FeatureMatrix()`, loses less information.
 #'
-#' @param model A model from [TrainModalityModel()] or [NeuroMDAVISModel()].
+#' @param model A model from [TrainModalityModel()] or [NeuroMDAVISModel()], or a result of [BuildReference()].
 #' @param assay The modality, if the model has several of peaks.
 #'
 #' @return A data frame of `seqnames`, `start` and `end`, with the peak names as row names. It can be passed to
@@ -86,7 +90,11 @@ cluster_peaks <- function(peaks) {
 #' head(ModelPeaks(NeuroMDAVISModel(fit)))
 #' @export
 ModelPeaks <- function(model, assay = NULL) {
-  metadata_by_modality <- check_model(model, c(MODALITY_MODEL_CLASS, "neuromdavis_model"))$modalities
+  metadata_by_modality <- if (inherits(model, REFERENCE_CLASS)) {
+    c(check_reference(model)$model$modalities, lapply(model$bridges, `[[`, "metadata"))
+  } else {
+    check_model(model, c(MODALITY_MODEL_CLASS, "neuromdavis_model"))$modalities
+  }
   available <- names(Filter(function(metadata) metadata$kind == "atac", metadata_by_modality))
   if (!length(available)) {
     abort_with_class("input", "The model reads no peaks. Its modalities are ",

@@ -5,6 +5,8 @@ MIN_EXPLAINED_VARIANCE_FRACTION <- 0.5
 # Mapping compares cells on the features that they have, and `mapping.score` falls as those get fewer. It therefore also
 # accepts a targeted panel with this many of the model's genes.
 MIN_MAPPED_GENE_COUNT <- 150
+# The same for a query with its own peaks. Their signal is spread over so many that this fraction still finds the types.
+MIN_MAPPED_PEAK_VARIANCE_FRACTION <- 0.1
 
 # What a model keeps of a modality. `fitted` holds the indices of the features that the core `used`, and each one's
 # fraction of the explained variance (`signal`).
@@ -45,13 +47,14 @@ read_query <- function(query, metadata_by_modality, require_all = TRUE) {
   modalities <- lapply(resolved, `[[`, "modality")
   check_cell_pairing(modalities, get_cell_names(object))
   input <- align_cells(modalities, get_cell_names(object), lapply(resolved, `[[`, "location"))
-  input$batch <- if (query$is_one_batch) {
-    factor(rep("query", length(input$cells)))
-  } else {
-    read_groups(object, query$batch, input, "batch")
-  }
+  input$batch <- read_query_batches(query, input)
   input$modalities <- check_coverage(input$modalities, metadata_by_modality, require_all, query$execution_options)
   finish_input(input, query$execution_options)
+}
+
+read_query_batches <- function(query, input) {
+  if (query$is_one_batch) return(factor(rep("query", length(input$cells))))
+  read_groups(query$object, query$batch, input, "batch")
 }
 
 # Returns list(modality, location), from the query's cache where possible. `location` is that of locate_cells().
@@ -98,6 +101,10 @@ match_to_model <- function(modality, metadata, mask, is_declared, query, input) 
   modality$features <- metadata$features
   modality$aliases <- NULL
   is_checked <- !(is_declared && modality$source == metadata$source) && length(input$cells) > 0
+  is_counted <- modality$source == "data" && metadata$source == "counts"
+  if (modality$kind == "rna" && is_counted && is_prediction(query$object, modality$name)) {
+    modality <- convert_prediction_to_counts(modality, options)
+  }
   if (is_checked) modality <- convert_to_model_scale(modality, metadata, options)
   probe <- read_probe(modality, options)
   modality <- mark_unmeasured(modality, mask, probe, query$object, query$batch, input, options, metadata)
@@ -105,6 +112,17 @@ match_to_model <- function(modality, metadata, mask, is_declared, query, input) 
     check_same_scale(modality, metadata, probe, list_measured_features(modality))
   }
   modality
+}
+
+# A model that read counts takes log(1 + count) and divides by the cell's sum, so it needs no particular depth.
+convert_prediction_to_counts <- function(modality, execution_options) {
+  log_message(execution_options, format_names(modality$name), ": reading the predicted values as log(1 + count).")
+  modality$layers <- lapply(modality$layers, function(layer) {
+    matrix <- convert_to_sparse(layer$matrix)
+    matrix@x <- expm1(pmax(matrix@x, 0))
+    replace_layer_values(layer, matrix, modality$name, execution_options)
+  })
+  replace(modality, c("source", "scale"), list("counts", NULL))
 }
 
 # The features of the query's best-covered panel.
@@ -132,8 +150,10 @@ check_coverage <- function(modalities, metadata_by_modality, require_all, execut
   measured <- lapply(modalities, list_measured_features)
   coverage <- unlist(Map(compute_coverage, metadata_by_modality, measured))
   used_counts <- unlist(Map(function(x, metadata) sum(x %in% metadata$used), measured, metadata_by_modality))
-  is_gene_panel <- used_counts >= MIN_MAPPED_GENE_COUNT & vapply(modalities, `[[`, "", "kind") == "rna"
-  is_covered <- coverage >= MIN_EXPLAINED_VARIANCE_FRACTION | is_gene_panel & !require_all
+  kinds <- get_modality_kinds(modalities)
+  is_mappable <- kinds == "rna" & used_counts >= MIN_MAPPED_GENE_COUNT |
+    kinds == "atac" & coverage >= MIN_MAPPED_PEAK_VARIANCE_FRACTION
+  is_covered <- coverage >= MIN_EXPLAINED_VARIANCE_FRACTION | is_mappable & !require_all
   if (!all(is_covered) && (require_all || !any(is_covered))) {
     index <- which(!is_covered)[1]
     abort_low_coverage(modalities[[index]], metadata_by_modality[[index]], coverage[index])
@@ -152,6 +172,10 @@ abort_low_coverage <- function(modality, metadata, coverage) {
   is_padded <- compute_coverage(metadata, setdiff(seq_along(metadata$features), modality$absent)) > coverage
   cause <- if (is_transposed) {
     TRANSPOSED_HINT
+  } else if (modality$kind == "atac") {
+    paste0(" The model's peaks are like ", format_names(utils::head(metadata$features[metadata$used], 2)),
+           ", and the query's like ", format_names(utils::head(modality$query_features, 2)), ". Check that both are ",
+           "of one genome build, and count the query's fragments in the peaks of ModelPeaks().")
   } else if (is_padded) {
     " The others are absent, masked or zero in every cell. Fit the model on the features that the query measured."
   } else {

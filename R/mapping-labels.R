@@ -18,29 +18,24 @@ make_cell_id_column <- function(model, sketch, reduction_name) {
 
 get_reference_coordinates <- function(model) call_core("get_reference_coordinates", state = model$state)
 
-# For each of the object's cells, its row in the model, or NA.
+# For each of the object's cells, its row in the model, or NA. Returns NULL if it has no cell of the model.
 find_model_rows <- function(object, model, reduction_name) {
   metadata <- get_cell_metadata(object)
   for (ids in Filter(is.numeric, metadata[endsWith(as.character(names(metadata)), CELL_ID_SUFFIX)])) {
     rows <- ids - as.double(get_cell_id_offset(model))
     if (!all(is.na(rows)) && all(rows >= 1 & rows <= model$cells, na.rm = TRUE)) return(rows)
   }
-  # An object from version 0.1.1 has no such column, but its cells have the model's exact coordinates.
-  make_keys <- function(x) complex(real = x[, 1], imaginary = x[, ncol(x)])
-  coordinates <- read_reduction(object, reduction_name)
-  rows <- match(make_keys(coordinates), make_keys(get_reference_coordinates(model)))
-  if (all(is.na(rows))) {
-    abort_with_class("model", "No cell of the reference is a cell of the model in ", format_names(reduction_name),
-                     ": the column ", format_names(paste0(reduction_name, CELL_ID_SUFFIX)), " is missing or belongs ",
-                     "to another model. Pass the object that RunNeuroMDAVIS() returned, or call it again.")
-  }
-  cell_names <- get_cell_names(object)
-  if (length(rows) < length(cell_names)) rows[match(cell_names, rownames(coordinates))] else rows
+  if (isTRUE(model$is_from_format_1)) match_cells_by_coordinates_v1(object, model, reduction_name)
 }
 
 # The same for an `object` whose reduction is in `embedded`, which may be a separate fit.
 find_cell_rows <- function(object, model, reduction_name, embedded) {
   rows <- find_model_rows(embedded, model, reduction_name)
+  if (is.null(rows)) {
+    abort_with_class("model", "No cell of the reference is a cell of the model in ", format_names(reduction_name),
+                     ": the column ", format_names(paste0(reduction_name, CELL_ID_SUFFIX)), " is missing or belongs ",
+                     "to another model. Pass the object that RunNeuroMDAVIS() returned, or call it again.")
+  }
   cell_names <- get_cell_names(object)
   if (is.null(cell_names)) rows else rows[match_names(cell_names, get_cell_names(embedded))]
 }
@@ -84,8 +79,17 @@ read_reference_labels <- function(object, labels, model, reduction_name, embedde
     if (all(is.na(values))) {
       abort_with_class("input", "No cell of the reference has a label in ", format_names(name), ".")
     }
+    if (is.numeric(values) && any(is.infinite(values))) {
+      abort_with_class("input", "The label ", format_names(name), " has infinite values. Replace them with NA.")
+    }
     values
   }, columns, names(columns))
+}
+
+is_continuous_label <- function(values) is.numeric(values) && any(values != round(values), na.rm = TRUE)
+
+make_value_column <- function(name, values) {
+  stats::setNames(list(replace(values, is.na(values), NA)), paste0("predicted.", name))
 }
 
 # The distinct labels, of the same type as `values`, in an order that does not depend on the locale.

@@ -7,7 +7,8 @@
 #' Cells are compared by direction on the axes that separate the reference's clusters. Each cell weights its
 #' modalities by how clearly they match a cluster. Features are matched by name, and peaks by overlap. A modality
 #' that has only some of the reference's features, such as a small antibody panel, is compared on those. At least
-#' one modality must cover half of the model's explained variance, or 150 of its genes.
+#' one modality must cover half of the model's explained variance, or 150 of its genes, or with peaks a
+#' tenth of that variance.
 #'
 #' Without `batch`, a cell gets the same result alone as among others. With `batch`, each batch's offset from the
 #' reference is estimated from its cells. That assumes nothing about the composition of the batch: a sorted
@@ -35,6 +36,26 @@
 #' Unlabeled and removed reference cells vote for `NA`, as far as they are more frequent than around labeled cells. So
 #' an unlabeled type is predicted as `NA`, while labels that are missing at random are filled in.
 #'
+#' A numeric label with fractional values, such as pseudotime, is continuous: `predicted.x` is the weighted mean of the
+#' neighbors' values, with no other column. Whole numbers are classes.
+#'
+#' In a fit of samples with different modalities, cells whose combination of modalities has no label at all first take
+#' their labeled neighbors' labels. An unlabeled multiome thus passes an RNA atlas's labels on to an ATAC query.
+#'
+#' @section Another modality:
+#' A query that has none of the model's modalities is mapped through the `annotation` or `bridge` of [BuildReference()],
+#' or through its own Signac annotation. If it also has one of them, such as gene activity named `"RNA"`, choose with
+#' `assays`. It gets the usual results, without weights and errors. `predicted_<assay>` holds the reference's genes or
+#' antibodies, decoded at each cell's coordinates.
+#'
+#' Pass `batch` for a sample from another experiment: each cell's estimate is then pooled with its neighbors' in the
+#' query. Without `batch`, only the bridge is used, one cell at a time. Without a bridge, `batch = TRUE` is implied, and
+#' the query needs at least 50 cells and several of the reference's types. Gene coordinates show only how cells differ
+#' from each other, so a sorted population needs a bridge.
+#'
+#' Across modalities, `mapping.score` finds only missing types that are far from all of the reference's, such as glia
+#' among neurons. Class probabilities are too high for very shallow cells.
+#'
 #' @param object The query, in any container that [RunNeuroMDAVIS()] takes.
 #' @param reference A result of [BuildReference()] or [RunNeuroMDAVIS()], or a [NeuroMDAVISModel()].
 #' @param assays The modalities to use. The default is all that the model and the query share. Where their names
@@ -50,6 +71,7 @@
 #' @param BPPARAM A BiocParallel back end, such as `SnowParam()` or `BatchtoolsParam()`, to spread the work over.
 #'   Each worker uses `threads` threads. A query given `batch` stays in one process.
 #' @param probabilities Whether to add a column for the probability of each class.
+#' @param predict Whether to add the predicted assays.
 #' @inheritParams RunNeuroMDAVIS
 #'
 #' @return The query with a new reduction, the weights and errors of [RunNeuroMDAVIS()], and these columns:
@@ -60,6 +82,17 @@
 #' | `predicted.x` | For each column `x` of `labels`, the most probable class, or `NA`. One vector is named `label` |
 #' | `predicted.x.score` | The probability of that prediction |
 #' | `predicted.x.prob.<class>` | The probability of each class. What they lack of 1 is the probability of `NA` |
+#'
+#' The query also gets its components in the reference's latent space, and its 20 nearest reference cells:
+#'
+#' | Container | Latent components | Nearest reference cells |
+#' |---|---|---|
+#' | Seurat | The reduction `<reduction.name>.latent` | The Neighbor object `<reduction.name>.neighbors` |
+#' | SingleCellExperiment | The same name in `reducedDims` | `<reduction.name>.neighbors` and `.distances` there |
+#' | Fit | `$latent` | `$neighbors$indices` and `$neighbors$distances` |
+#'
+#' An index counts the cells of the reference object, and is `NA` for a cell that was removed from it. For a result of
+#' [BuildReference()] it is a row of `$labels`, and for a model it counts the cells that the model keeps.
 #'
 #' A result of [BuildReference()] also adds the assay `predicted_<assay>` for each of its predictors. A list or
 #' MultiAssayExperiment gives a fit, with the columns in `$cells` and each prediction as in `$predicted_ADT`. A
@@ -84,69 +117,100 @@ ProjectNeuroMDAVIS.default <- function(object, reference, assays = NULL, batch =
                                        reduction.name = "ref.neuromdavis", reference.reduction = "neuromdavis",
                                        feature.map = NULL, unmeasured = NULL, device = c("auto", "cpu", "cuda"),
                                        threads = NULL, BPPARAM = NULL, verbose = TRUE, probabilities = TRUE,
-                                       layer = NULL, ...) {
+                                       layer = NULL, predict = TRUE, ...) {
   check_no_dots(...)
   execution_options <- new_execution_options(device, threads, verbose = verbose, BPPARAM = BPPARAM)
   check_flag(probabilities, "probabilities")
+  check_flag(predict, "predict")
   if (missing(reference)) abort_invalid_argument("reference", "a result of BuildReference() or RunNeuroMDAVIS()")
   is_built <- inherits(reference, REFERENCE_CLASS)
   reference <- resolve_reference(reference, labels, reference.reduction)
   model <- reference$model
-  metadata_by_modality <- match_query_modalities(object, model$modalities, assays, feature.map)
-  check_reduction_name(object, reduction.name, names(metadata_by_modality))
   query <- new_query(object, execution_options, feature.map, unmeasured, batch, layer)
-  input <- read_query(query, metadata_by_modality, require_all = FALSE)
-  metadata_by_modality <- metadata_by_modality[names(input$modalities)]
-  query_names <- stats::setNames(names(metadata_by_modality), vapply(metadata_by_modality, `[[`, "", "name"))
+  translation <- select_translation(object, reference, assays, feature.map)
+  if (is.null(translation)) {
+    metadata_by_modality <- match_query_modalities(object, model$modalities, assays, feature.map)
+    check_reduction_name(object, reduction.name, names(metadata_by_modality))
+    input <- read_query(query, metadata_by_modality, require_all = FALSE)
+    query_names <- vapply(metadata_by_modality[names(input$modalities)], `[[`, "", "name")
+    query_names <- stats::setNames(names(query_names), query_names)
+  } else {
+    check_reduction_name(object, reduction.name, translation$assay)
+    input <- read_translated_query(query, translation, model, batch)
+    query_names <- character()
+  }
 
   result <- map_cells(input, input$modalities[query_names[names(model$modalities)]], reference, probabilities,
                       execution_options)
-  for (predictor in reference$predictors) object <- add_predicted_assay(object, predictor, query, query_names)
+  predicted <- NULL
+  if (predict && !is.null(translation)) {
+    predicted <- list_decoded_modalities(model)
+    object <- add_decoded_assays(object, model, result$cells$coordinates, input, execution_options)
+  }
+  for (predictor in if (predict) reference$predictors[setdiff(names(reference$predictors), predicted)]) {
+    predicted <- c(predicted, predictor$to)
+    object <- add_predicted_assay(object, predictor, query, query_names)
+  }
   stored_model <- if (is_built) new_projection_marker(model) else model
   projected <- store_cell_embedding(object, result$cells, input, stored_model, reduction.name, execution_options,
                                     result$columns)
-  if (inherits(projected, "neuromdavis_fit") && is_built) projected <- attach_predictions(projected, object, reference)
-  log_call(projected, "ProjectNeuroMDAVIS", match.call(), names(metadata_by_modality),
-           list(modalities = names(metadata_by_modality), reduction.name = reduction.name))
+  projected <- store_reference_neighbors(projected, result, input, reference$cell_of_row, reduction.name,
+                                         execution_options)
+  if (inherits(projected, "neuromdavis_fit")) projected <- attach_predictions(projected, object, predicted, is_built)
+  log_call(projected, "ProjectNeuroMDAVIS", match.call(), names(input$modalities),
+           list(modalities = names(input$modalities), reduction.name = reduction.name))
 }
 
-# Returns list(cells, columns), in training order. `modalities` has the query's modality, or NULL, for each of the
-# model's.
+# Returns list(cells, latent, neighbors, columns), in training order. `modalities` has the query's modality, or NULL,
+# for each of the model's.
 map_cells <- function(input, modalities, reference, probabilities, execution_options) {
-  classes <- lapply(reference$labels, list_classes)
+  is_continuous <- vapply(reference$labels, is_continuous_label, NA)
+  classes <- lapply(reference$labels[!is_continuous], list_classes)
+  # The core averages in single precision, so it gets each value less the mean.
+  means <- lapply(reference$labels[is_continuous], mean, na.rm = TRUE)
   if (probabilities) {
     check_memory(28 * as.double(length(input$cells)) * sum(lengths(classes)), "The table of class probabilities",
                  "Pass `probabilities = FALSE`")
   }
   label_columns <- Map(function(values, classes) list(labels = match(values, classes), class_count = length(classes)),
-                       reference$labels, classes)
-  if (!is.null(input$batch)) execution_options$workers <- NULL
+                       reference$labels[!is_continuous], classes)
+  if (!is.null(input$batch) || !is.null(input$translation)) execution_options$workers <- NULL
   chunks <- lapply(split_cells(seq_along(input$cells), execution_options), subset_cells,
                    modalities = unname(modalities), execution_options = execution_options)
   result <- bind_chunks(map_on_workers(
     chunks, map_chunk, execution_options, state = reference$model$state, label_columns = unname(label_columns),
+    label_values = unname(Map(`-`, reference$labels[is_continuous], means)), translation = input$translation,
     batch = if (!is.null(input$batch)) as.integer(input$batch), returns_probabilities = probabilities
   ))
+  if (!is.null(input$translation)) {
+    weights <- format_percent(result$source_weights)
+    log_message(execution_options, "Weights: annotation ", weights[1], ", bridge ", weights[2], ".")
+  }
   log_message(execution_options, format_count(sum(result$mapping_scores < MAPPING_SCORE_THRESHOLD)), " of ",
               format_count(length(input$cells), "cell"), " have a mapping.score below ", MAPPING_SCORE_THRESHOLD, ".")
-  label_columns <- Map(make_label_columns, names(classes), classes, result$predictions, USE.NAMES = FALSE)
-  list(cells = result$cells, columns = do.call(c, c(list(list(mapping.score = result$mapping_scores)), label_columns)))
+  columns <- vector("list", length(is_continuous))
+  columns[!is_continuous] <- Map(make_label_columns, names(classes), classes, result$predictions)
+  columns[is_continuous] <- Map(function(name, index) make_value_column(name, result$values[, index] + means[[index]]),
+                                names(means), seq_along(means))
+  c(result[c("cells", "latent", "neighbors")],
+    list(columns = do.call(c, c(list(list(mapping.score = result$mapping_scores)), columns))))
 }
 
 MAPPING_SCORE_THRESHOLD <- 0.5
 
 map_chunk <- function(modalities, execution_options, ...) {
-  call_core("map_query", execution_options, modalities = lapply(modalities, as_core_modality), ...)
+  request <- Filter(Negate(is.null), list(modalities = lapply(modalities, as_core_modality), ...))
+  do.call(call_core, c(list("map_query", execution_options), request))
 }
 
 # Concatenates nested lists of one shape, whose vectors and matrix rows are cells.
 bind_chunks <- function(chunks) {
+  if (length(chunks) == 1) return(chunks[[1]])
   if (is.list(chunks[[1]])) return(do.call(Map, c(function(...) bind_chunks(list(...)), chunks)))
   do.call(if (is.matrix(chunks[[1]])) rbind else c, chunks)
 }
 
-# Applies a predictor if the query has its inputs. `query_names` are the query's modalities, named by the model's. A
-# predictor that fails must not cost the finished mapping.
+# Applies a predictor if the query has its inputs. `query_names` are the query's modalities, named by the model's.
 add_predicted_assay <- function(object, predictor, query, query_names) {
   from <- names(predictor$modalities)
   is_renamed <- from %in% names(query_names)
@@ -160,12 +224,17 @@ add_predicted_assay <- function(object, predictor, query, query_names) {
   arguments <- list(from = from, to = predictor$to, method = predictor$method,
                     new.assay = paste0("predicted_", predictor$to), seed.use = as.double(query$execution_options$seed))
   query$execution_options$low_rank <- supports_low_rank(object)
-  tryCatch({
+  try_prediction(object, predictor$to, {
     check_new_assay(object, arguments$new.assay, from)
     prediction <- predict_query(check_model(predictor, MODALITY_MODEL_CLASS), query, from)
     store_prediction_assays(object, prediction, arguments, query$execution_options)
-  }, neuromdavis_error = function(error) {
-    warning(warningCondition(paste0(format_names(predictor$to), " is not predicted. ", conditionMessage(error)),
+  })
+}
+
+# A prediction of `assay` that fails must not cost the finished mapping, so `object` is then returned with a warning.
+try_prediction <- function(object, assay, code) {
+  tryCatch(code, neuromdavis_error = function(error) {
+    warning(warningCondition(paste0(format_names(assay), " is not predicted. ", conditionMessage(error)),
                              class = "neuromdavis_input_warning"))
     object
   })
@@ -177,9 +246,9 @@ new_projection_marker <- function(model) {
 }
 
 # A fit holds no assays, so it takes the predicted matrices from `object`, a list or a MultiAssayExperiment.
-attach_predictions <- function(fit, object, reference) {
-  fit$model <- NULL
-  for (name in intersect(sprintf("predicted_%s", names(reference$predictors)), names(object))) {
+attach_predictions <- function(fit, object, assays, is_built) {
+  if (is_built) fit$model <- NULL
+  for (name in intersect(sprintf("predicted_%s", assays), names(object))) {
     values <- object[[name]]
     fit[[name]] <- if (is(values, "SummarizedExperiment")) SummarizedExperiment::assay(values) else values
   }

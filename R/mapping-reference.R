@@ -6,6 +6,12 @@ REFERENCE_CLASS <- "neuromdavis_reference"
 #' call of [ProjectNeuroMDAVIS()] then gives a query its coordinates, every label column and the predicted assays,
 #' without the original object.
 #'
+#' @section Other modalities:
+#' With `annotation`, a reference of genes also maps peaks, and one of peaks maps genes. With `bridge`, it maps the
+#' bridge's other modalities, whichever they are. With both, each is weighted by the number of directions in the
+#' reference that it determines. One that does no better than chance is left out, which is an error if it was the only
+#' one. See [ProjectNeuroMDAVIS()].
+#'
 #' @section What the file holds:
 #' Check this against the consent for your data before you share a reference. For each reference cell (at most the
 #' `sketch` of [NeuroMDAVISControl()], 100,000 by default), the file holds:
@@ -20,6 +26,8 @@ REFERENCE_CLASS <- "neuromdavis_reference"
 #' values. The file holds feature names and the names of the batches. It holds no counts, no cell names and no other
 #' metadata column. A projected query holds only its own results, and no copy of the reference.
 #'
+#' Of a bridge, the file holds feature names, means and loadings, and no cells. It also holds the annotation's genes.
+#'
 #' To leave cells out of a reference, remove them before [RunNeuroMDAVIS()]. A subset made afterwards is an error.
 #'
 #' @param object For `BuildReference()`, a Seurat object or SingleCellExperiment after [RunNeuroMDAVIS()], or a list or
@@ -32,11 +40,17 @@ REFERENCE_CLASS <- "neuromdavis_reference"
 #'   with its default settings.
 #' @param method,control,batch,condition The predictors' method, settings, training batches and the condition to keep:
 #'   see [TrainModalityModel()].
+#' @param group.by Samples that the predictors' scores hold out together, such as donors: see [TrainModalityModel()].
+#' @param annotation Gene coordinates in the peaks' genome build: a GRanges, or a data frame with `seqnames`, `start`,
+#'   `end`, `gene_name` and optionally `strand`. Exons or transcripts are joined by gene. The default is a Signac
+#'   assay's annotation or the genes' `rowRanges`, in `object` or `bridge`.
+#' @param bridge At least 50 paired cells in any container, with one of the model's modalities and at least one other.
+#'   They need no labels.
 #' @param x A reference.
 #' @inheritParams RunNeuroMDAVIS
 #'
-#' @return A reference, which is plain R data: `$model`, `$labels` (a data frame of the model's cells) and
-#'   `$predictors`. `summary()` gives a data frame with a row for each modality, label column and predictor.
+#' @return A reference, which is plain R data: `$model`, `$labels` (a data frame of the model's cells),
+#'   `$predictors`, `$annotation` and `$bridges`. `summary()` gives a data frame with a row for each of their entries.
 #' @seealso [ProjectNeuroMDAVIS()], [PlotProjection()]
 #' @examples
 #' data <- SimulateMultimodal(500, as = "list")
@@ -53,9 +67,9 @@ BuildReference <- function(object, ...) UseMethod("BuildReference")
 BuildReference.default <- function(object, labels = NULL, predict = NULL, from = NULL, reduction = "neuromdavis",
                                    fit = NULL, method = "esn", control = PredictionControl(), batch = NULL,
                                    device = c("auto", "cpu", "cuda"), threads = NULL, seed.use = 42, verbose = TRUE,
-                                   condition = NULL, ...) {
+                                   condition = NULL, annotation = NULL, bridge = NULL, group.by = NULL, ...) {
   check_no_dots(...)
-  new_execution_options(device, threads, seed.use, verbose)
+  execution_options <- new_execution_options(device, threads, seed.use, verbose)
   predict <- unique(check_names(predict, "predict"))
   if (length(predict) && inherits(object, c("neuromdavis_fit", "neuromdavis_model"))) {
     abort_with_class("argument", "`predict` needs the assays, which a fit does not hold. Pass the list or ",
@@ -76,12 +90,15 @@ BuildReference.default <- function(object, labels = NULL, predict = NULL, from =
   if (length(predict) && !length(from)) {
     abort_invalid_argument("from", paste("given, because `predict` names every modality:", format_names(predict)))
   }
+  genes <- read_reference_annotation(annotation, list(object, bridge), model)
+  bridges <- build_bridges(bridge, model, !is.null(genes), execution_options)
   predictors <- lapply(stats::setNames(nm = predict), function(assay) {
     TrainModalityModel(object, from = from, to = assay, method = method, control = control, device = device,
-                       threads = threads, seed.use = seed.use, verbose = verbose, batch = batch, condition = condition)
+                       threads = threads, seed.use = seed.use, verbose = verbose, batch = batch, condition = condition,
+                       group.by = group.by)
   })
   structure(list(model = model, cell_count = length(rows), labels = list2DF(lapply(labels, `[`, rows), length(rows)),
-                 predictors = predictors), class = REFERENCE_CLASS)
+                 predictors = predictors, annotation = genes, bridges = bridges), class = REFERENCE_CLASS)
 }
 
 # A model keeps its cells' components and its batches' names, so a subset's reference would disclose the removed cells.
@@ -102,15 +119,18 @@ check_reference <- function(reference) {
   if (!is_intact) abort_with_class("model", "The reference cannot be read: it was truncated or edited.")
   check_model(reference$model, "neuromdavis_model")
   lapply(reference$predictors, check_model, "neuromdavis_modality_model")
+  lapply(reference$bridges, check_model, BRIDGE_CLASS)
   reference
 }
 
-# Any value of the argument `reference` as list(model, labels, predictors).
+# Any value of the argument `reference` as a list with the fields of a built one. An object also gives `cell_of_row`.
 resolve_reference <- function(reference, labels, reduction_name) {
   check_string(reduction_name, "reference.reduction")
   if (!inherits(reference, REFERENCE_CLASS)) {
     model <- NeuroMDAVISModel(reference, reduction_name)
-    return(list(model = model, labels = read_reference_labels(reference, labels, model, reduction_name)))
+    rows <- if (!inherits(reference, "neuromdavis_model")) find_model_rows(reference, model, reduction_name)
+    return(list(model = model, labels = read_reference_labels(reference, labels, model, reduction_name),
+                cell_of_row = if (!is.null(rows)) match(seq_len(model$cells), rows)))
   }
   reference <- unclass(check_reference(reference))
   labels <- unique(check_names(labels %||% names(reference$labels), "labels"))
@@ -126,10 +146,14 @@ summary.neuromdavis_reference <- function(object, ...) {
     data.frame(role = rep(role, length(components)), name = as.character(names(components)),
                size = vapply(components, get_size, 0L, USE.NAMES = FALSE), unit = rep(unit, length(components)))
   }
+  is_continuous <- vapply(object$labels, is_continuous_label, NA)
   rbind(
     describe_components("modality", object$model$modalities, function(modality) length(modality$used), "features"),
-    describe_components("labels", object$labels, function(values) length(list_classes(values)), "classes"),
-    describe_components("predictor", object$predictors, function(predictor) length(predictor$features), "features")
+    describe_components("labels", object$labels[!is_continuous], function(x) length(list_classes(x)), "classes"),
+    describe_components("labels", object$labels[is_continuous], function(x) sum(!is.na(x)), "values"),
+    describe_components("predictor", object$predictors, function(predictor) length(predictor$features), "features"),
+    describe_components("bridge", object$bridges, function(bridge) length(bridge$metadata$used), "features"),
+    describe_components("annotation", Filter(length, list(annotation = object$annotation)), nrow, "genes")
   )
 }
 

@@ -24,6 +24,9 @@ BuildReference(object, ...)
   seed.use = 42,
   verbose = TRUE,
   condition = NULL,
+  annotation = NULL,
+  bridge = NULL,
+  group.by = NULL,
   ...
 )
 
@@ -60,17 +63,34 @@ the result.}
 
 \item{verbose}{Whether to report how the inputs were resolved, and show progress.}
 
+\item{annotation}{Gene coordinates in the peaks' genome build: a GRanges, or a data frame with \code{seqnames}, \code{start},
+\code{end}, \code{gene_name} and optionally \code{strand}. Exons or transcripts are joined by gene. The default is a Signac
+assay's annotation or the genes' \code{rowRanges}, in \code{object} or \code{bridge}.}
+
+\item{bridge}{At least 50 paired cells in any container, with one of the model's modalities and at least one other.
+They need no labels.}
+
+\item{group.by}{Samples that the predictors' scores hold out together, such as donors: see \code{\link[=TrainModalityModel]{TrainModalityModel()}}.}
+
 \item{x}{A reference.}
 }
 \value{
-A reference, which is plain R data: \verb{$model}, \verb{$labels} (a data frame of the model's cells) and
-\verb{$predictors}. \code{summary()} gives a data frame with a row for each modality, label column and predictor.
+A reference, which is plain R data: \verb{$model}, \verb{$labels} (a data frame of the model's cells),
+\verb{$predictors}, \verb{$annotation} and \verb{$bridges}. \code{summary()} gives a data frame with a row for each of their entries.
 }
 \description{
 Collects an embedding's model, its cells' labels and predictors of other assays in one value for \code{saveRDS()}. One
 call of \code{\link[=ProjectNeuroMDAVIS]{ProjectNeuroMDAVIS()}} then gives a query its coordinates, every label column and the predicted assays,
 without the original object.
 }
+\section{Other modalities}{
+
+With \code{annotation}, a reference of genes also maps peaks, and one of peaks maps genes. With \code{bridge}, it maps the
+bridge's other modalities, whichever they are. With both, each is weighted by the number of directions in the
+reference that it determines. One that does no better than chance is left out, which is an error if it was the only
+one. See \code{\link[=ProjectNeuroMDAVIS]{ProjectNeuroMDAVIS()}}.
+}
+
 \section{What the file holds}{
 
 Check this against the consent for your data before you share a reference. For each reference cell (at most the
@@ -86,6 +106,8 @@ loadings, which the file also holds, these give an approximate expression profil
 A predictor of \code{method = "knn"} or \code{"ensemble"} can also hold its training cells' input components and target
 values. The file holds feature names and the names of the batches. It holds no counts, no cell names and no other
 metadata column. A projected query holds only its own results, and no copy of the reference.
+
+Of a bridge, the file holds feature names, means and loadings, and no cells. It also holds the annotation's genes.
 
 To leave cells out of a reference, remove them before \code{\link[=RunNeuroMDAVIS]{RunNeuroMDAVIS()}}. A subset made afterwards is an error.
 }

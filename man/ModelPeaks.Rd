@@ -7,7 +7,7 @@
 ModelPeaks(model, assay = NULL)
 }
 \arguments{
-\item{model}{A model from \code{\link[=TrainModalityModel]{TrainModalityModel()}} or \code{\link[=NeuroMDAVISModel]{NeuroMDAVISModel()}}.}
+\item{model}{A model from \code{\link[=TrainModalityModel]{TrainModalityModel()}} or \code{\link[=NeuroMDAVISModel]{NeuroMDAVISModel()}}, or a result of \code{\link[=BuildReference]{BuildReference()}}.}
 
 \item{assay}{The modality, if the model has several of peaks.}
 }

@@ -23,6 +23,7 @@ ProjectNeuroMDAVIS(object, ...)
   verbose = TRUE,
   probabilities = TRUE,
   layer = NULL,
+  predict = TRUE,
   ...
 )
 }
@@ -65,6 +66,8 @@ Each worker uses \code{threads} threads. A query given \code{batch} stays in one
 
 \item{layer}{The query's layer to read: one name, or several named by assay. It declares that normalized values, or
 a reduction, are on the reference's scale, so they are neither converted nor checked.}
+
+\item{predict}{Whether to add the predicted assays.}
 }
 \value{
 The query with a new reduction, the weights and errors of \code{\link[=RunNeuroMDAVIS]{RunNeuroMDAVIS()}}, and these columns:\tabular{ll}{
@@ -75,6 +78,17 @@ The query with a new reduction, the weights and errors of \code{\link[=RunNeuroM
    \verb{predicted.x.prob.<class>} \tab The probability of each class. What they lack of 1 is the probability of \code{NA} \cr
 }
 
+
+The query also gets its components in the reference's latent space, and its 20 nearest reference cells:\tabular{lll}{
+   Container \tab Latent components \tab Nearest reference cells \cr
+   Seurat \tab The reduction \verb{<reduction.name>.latent} \tab The Neighbor object \verb{<reduction.name>.neighbors} \cr
+   SingleCellExperiment \tab The same name in \code{reducedDims} \tab \verb{<reduction.name>.neighbors} and \code{.distances} there \cr
+   Fit \tab \verb{$latent} \tab \verb{$neighbors$indices} and \verb{$neighbors$distances} \cr
+}
+
+
+An index counts the cells of the reference object, and is \code{NA} for a cell that was removed from it. For a result of
+\code{\link[=BuildReference]{BuildReference()}} it is a row of \verb{$labels}, and for a model it counts the cells that the model keeps.
 
 A result of \code{\link[=BuildReference]{BuildReference()}} also adds the assay \verb{predicted_<assay>} for each of its predictors. A list or
 MultiAssayExperiment gives a fit, with the columns in \verb{$cells} and each prediction as in \verb{$predicted_ADT}. A
@@ -89,7 +103,8 @@ another platform.
 Cells are compared by direction on the axes that separate the reference's clusters. Each cell weights its
 modalities by how clearly they match a cluster. Features are matched by name, and peaks by overlap. A modality
 that has only some of the reference's features, such as a small antibody panel, is compared on those. At least
-one modality must cover half of the model's explained variance, or 150 of its genes.
+one modality must cover half of the model's explained variance, or 150 of its genes, or with peaks a
+tenth of that variance.
 
 Without \code{batch}, a cell gets the same result alone as among others. With \code{batch}, each batch's offset from the
 reference is estimated from its cells. That assumes nothing about the composition of the batch: a sorted
@@ -119,6 +134,28 @@ on held-out reference cells. They assume that the cell's type is in the referenc
 
 Unlabeled and removed reference cells vote for \code{NA}, as far as they are more frequent than around labeled cells. So
 an unlabeled type is predicted as \code{NA}, while labels that are missing at random are filled in.
+
+A numeric label with fractional values, such as pseudotime, is continuous: \code{predicted.x} is the weighted mean of the
+neighbors' values, with no other column. Whole numbers are classes.
+
+In a fit of samples with different modalities, cells whose combination of modalities has no label at all first take
+their labeled neighbors' labels. An unlabeled multiome thus passes an RNA atlas's labels on to an ATAC query.
+}
+
+\section{Another modality}{
+
+A query that has none of the model's modalities is mapped through the \code{annotation} or \code{bridge} of \code{\link[=BuildReference]{BuildReference()}},
+or through its own Signac annotation. If it also has one of them, such as gene activity named \code{"RNA"}, choose with
+\code{assays}. It gets the usual results, without weights and errors. \verb{predicted_<assay>} holds the reference's genes or
+antibodies, decoded at each cell's coordinates.
+
+Pass \code{batch} for a sample from another experiment: each cell's estimate is then pooled with its neighbors' in the
+query. Without \code{batch}, only the bridge is used, one cell at a time. Without a bridge, \code{batch = TRUE} is implied, and
+the query needs at least 50 cells and several of the reference's types. Gene coordinates show only how cells differ
+from each other, so a sorted population needs a bridge.
+
+Across modalities, \code{mapping.score} finds only missing types that are far from all of the reference's, such as glia
+among neurons. Class probabilities are too high for very shallow cells.
 }
 
 \examples{

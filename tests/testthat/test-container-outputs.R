@@ -17,7 +17,8 @@ test_that("a rerun replaces the labels and predictions of queries that were join
                     c(paste0("predicted.type", c("", ".score", ".prob.new")), "predicted_ADT.distance", "mapping.score",
                       "ref.neuromdavis.RNA.weight", grep("^n.*_predicted_ADT$", names(columns), value = TRUE)))
     expect_setequal(columns$predicted.type, "new")
-    expect_identical(list_assays_and_reductions(result)$reductions, "ref.neuromdavis")
+    suffixes <- c("", ".latent", if (!inherits(result, "Seurat")) c(".neighbors", ".distances"))
+    expect_identical(list_assays_and_reductions(result)$reductions, paste0("ref.neuromdavis", suffixes))
   }
 })
 

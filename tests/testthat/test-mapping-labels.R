@@ -50,6 +50,8 @@ test_that("labels do not depend on the reference's plotted coordinates", {
 test_that("a reference from version 0.1.1, which has no cell identifiers, transfers labels", {
   reference <- REFERENCE_FIT
   reference$cells$neuromdavis.cell.id <- NULL
+  expect_classed_error(map_labels(QUERY_COUNTS, reference = reference), "\"neuromdavis.cell.id\" is missing")
+  reference$model <- migrate_model_v1(reference$model)
   expect_identical(map_labels(QUERY_COUNTS, reference = reference), map_labels(QUERY_COUNTS))
 })
 

@@ -17,6 +17,7 @@ mod main_thread;
 mod mapping;
 mod matrix;
 mod prediction;
+mod translation;
 mod transposition;
 
 use extendr_api::prelude::*;
@@ -29,5 +30,6 @@ extendr_module! {
     use execution;
     use mapping;
     use prediction;
+    use translation;
     use transposition;
 }

@@ -1,5 +1,6 @@
 //! Jobs that map a query onto a reference.
 
+use compute::{Context, Cpu};
 use extendr_api::prelude::*;
 use ml::device::Workload;
 use ndarray::Array2;
@@ -12,6 +13,7 @@ use crate::embedding::to_r_cells;
 use crate::execution::{Execution, run_on_device};
 use crate::job::run_job;
 use crate::request::{Indices, ModelState};
+use crate::translation::TranslationRequest;
 
 requests! {
     struct LabelRequest {
@@ -29,6 +31,8 @@ requests! {
         /// For each continuous label, the values of the leading reference cells.
         label_values: Option<Vec<Robj>>,
         returns_probabilities: bool,
+        /// For a query that has none of `modalities`.
+        translation: Option<TranslationRequest>,
     }
 
     struct ModelRequest {
@@ -48,6 +52,7 @@ fn map_query(request: Robj) -> List {
              label_columns,
              label_values,
              returns_probabilities,
+             translation,
          }| {
             let reference = format::decode_embedding(state.as_bytes())?;
             let reference_cell_count = reference.reference_cells.coordinates.nrows();
@@ -62,17 +67,29 @@ fn map_query(request: Robj) -> List {
             let get_value = |(cell, column): (usize, usize)| {
                 label_values[column].get(cell).map_or(f32::NAN, |&x| x as f32)
             };
-            let query = Query {
+            let mut query = Query {
                 label_values: Array2::from_shape_fn((reference_cell_count, label_values.len()), get_value),
                 assays: modalities.iter().map(|modality| modality.as_ref().map(Modality::as_assay)).collect(),
                 batches: batch.map(|batch| batch.0),
                 label_columns: label_columns.into_iter().map(pad_labels).collect(),
                 returns_probabilities,
             };
-            let workload = Workload::Applying { cell_count: query.cell_count() };
-            let result = run_on_device!(execution, workload, |context| mapping::map_query(
-                context, &reference, &query
-            ))?;
+            execution.run_interruptible(|progress| {
+                mapping::extend_labels(
+                    Context::new(&Cpu, progress),
+                    &reference.reference_cells.components,
+                    &mut query,
+                )
+            })?;
+            let (result, source_weights) = if let Some(translation) = translation {
+                translation.map_query(&execution, &reference, &query)?
+            } else {
+                let workload = Workload::Applying { cell_count: query.cell_count() };
+                let result = run_on_device!(execution, workload, |context| mapping::map_query(
+                    context, &reference, &query
+                ))?;
+                (result, r!(NULL))
+            };
             let (indices, distances) = (&result.neighbors.indices, &result.neighbors.distances);
             Ok(list!(
                 latent = build_r_matrix(&execution, result.latent.dim(), |cell, column| f64::from(
@@ -86,6 +103,7 @@ fn map_query(request: Robj) -> List {
                         distances[[cell, rank]].sqrt()
                     ))?
                 ),
+                source_weights = source_weights,
                 values = to_r_matrix(result.values.view()),
                 cells = to_r_cells(&result.cells),
                 mapping_scores = to_r_doubles(&result.mapping_scores),

@@ -19,6 +19,7 @@ use conversion::Stored;
 use serde::de::DeserializeOwned;
 
 use crate::embedding::EmbeddingModel;
+use crate::mapping::Bridge;
 use crate::prediction::Model;
 
 /// The format that this version writes.
@@ -38,6 +39,19 @@ pub fn encode_predictor(model: Model) -> Vec<u8> {
 
 pub fn decode_predictor(bytes: &[u8]) -> Result<Model> {
     Ok(decode_and_migrate::<v1::Predictor, v2::Predictor, v3::Predictor>(bytes)?.load())
+}
+
+pub fn encode_bridge(bridge: Bridge) -> Vec<u8> {
+    codec::encode(VERSION, &v3::Bridge::store(bridge))
+}
+
+pub fn decode_bridge(bytes: &[u8]) -> Result<Bridge> {
+    match codec::split_version(bytes)? {
+        (3, body) => codec::decode(body).map(v3::Bridge::load),
+        (version, _) => {
+            Err(Error::Model(format!("its bridge has format {version}, and this version reads 3")))
+        }
+    }
 }
 
 fn decode_and_migrate<V1, V2, V3>(bytes: &[u8]) -> Result<V3>

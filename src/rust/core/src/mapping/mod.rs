@@ -3,12 +3,16 @@
 mod alignment;
 mod discriminant;
 mod labels;
+mod mosaic;
 mod query;
 mod score;
 mod smoothing;
 mod space;
 #[cfg(test)]
 mod tests;
+mod translation;
 
 pub use labels::{LabelColumn, LabelPredictions, UNLABELED};
+pub use mosaic::extend_labels;
 pub use query::{Query, QueryResult, map_query};
+pub use translation::{Bridge, GeneLinks, LinearMap, SourceWeights, Translation, map_translated_query};

@@ -60,6 +60,28 @@ pub struct QueryResult {
     pub values: Array2<f32>,
 }
 
+impl QueryResult {
+    pub(super) fn zeros(model: &EmbeddingModel, query: &Query, cell_count: usize) -> Self {
+        let reference = &model.reference_cells;
+        let neighbor_shape = (cell_count, model.projection.neighbor_count.min(reference.coordinates.nrows()));
+        let count_columns =
+            |column: &LabelColumn| if query.returns_probabilities { column.class_count } else { 0 };
+        Self {
+            cells: CellEmbedding::zeros(cell_count, model.dimension_count(), query.assays.len()),
+            latent: Array2::zeros((cell_count, reference.components.values.ncols())),
+            neighbors: KnnResult {
+                indices: Array2::zeros(neighbor_shape),
+                distances: Array2::zeros(neighbor_shape),
+            },
+            mapping_scores: vec![0.0; cell_count],
+            predictions: (query.label_columns.iter())
+                .map(|column| LabelPredictions::new(cell_count, count_columns(column)))
+                .collect(),
+            values: Array2::zeros((cell_count, query.label_values.ncols())),
+        }
+    }
+}
+
 pub fn map_query<B: Backend>(
     context: Context<B>,
     model: &EmbeddingModel,
@@ -73,22 +95,7 @@ pub fn map_query<B: Backend>(
         Error::check_count("cells", reference_count, count)?;
     }
     let points = encode_query(context, model, query)?;
-    let neighbor_shape = (cell_count, model.projection.neighbor_count.min(reference_count));
-    let count_columns =
-        |column: &LabelColumn| if query.returns_probabilities { column.class_count } else { 0 };
-    let mut result = QueryResult {
-        cells: CellEmbedding::zeros(cell_count, model.dimension_count(), query.assays.len()),
-        latent: Array2::zeros(points.components.values.dim()),
-        neighbors: KnnResult {
-            indices: Array2::zeros(neighbor_shape),
-            distances: Array2::zeros(neighbor_shape),
-        },
-        mapping_scores: vec![0.0; cell_count],
-        predictions: (query.label_columns.iter())
-            .map(|column| LabelPredictions::new(cell_count, count_columns(column)))
-            .collect(),
-        values: Array2::zeros((cell_count, query.label_values.ncols())),
-    };
+    let mut result = QueryResult::zeros(model, query, cell_count);
 
     let find_panels = |(assay, modality): (&Option<Assay>, &ModalityModel)| {
         assay.as_ref().map(|assay| Panels::from_all_cells(assay, &modality.encoder.features))
@@ -143,7 +150,7 @@ fn encode_query<B: Backend>(context: Context<B>, model: &EmbeddingModel, query: 
 }
 
 /// Maps the `cells`, which have the same panels, and whose `points` are given.
-fn map_group<B: Backend>(
+pub(super) fn map_group<B: Backend>(
     space: &ReferenceSpace<B>,
     query: &Query,
     mut points: Points,

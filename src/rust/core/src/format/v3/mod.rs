@@ -2,11 +2,13 @@
 //!
 //! The `migrate_*` modules convert format 2, to which format 1 is migrated first.
 
+mod bridge;
 mod embedding;
 mod encoder;
 mod migrate_embedding;
 mod migrate_predictor;
 mod prediction;
 
+pub use bridge::Bridge;
 pub use embedding::EmbeddingModel;
 pub use prediction::Predictor;
