@@ -13,16 +13,20 @@
 #' @param measured The assay with the measured values. The default is the one that was predicted.
 #' @param group.by A metadata column, or one value for each cell, to color the cells by.
 #' @param layer,kinds,unmeasured How to read `measured`, as in [PredictModality()].
+#' @param means Whether to draw the means of clusters of about 50 cells, instead of cells. The default does so if most
+#'   measured values are zero. Clusters come from the predictions alone, within each value of `group.by`.
 #' @param max.cells The maximum number of cells to draw. More are sampled at random.
 #'
-#' @return A ggplot. The correlations in `PlotPrediction()` are those of the cells that it draws.
+#' @return A ggplot. The correlations in `PlotPrediction()` are those of the cells that it draws, and of their
+#'   clusters' means.
 #' @examples
 #' data <- PredictModality(SimulateMultimodal(300, as = "list"), from = "RNA", to = "ADT")
 #' PlotPrediction(data, group.by = "lineage")
 #' PlotAccuracy(data)
 #' @export
 PlotPrediction <- function(object, assay = NULL, features = NULL, measured = NULL, group.by = NULL,
-                           layer = NULL, kinds = NULL, unmeasured = NULL, max.cells = 5000, seed.use = 42) {
+                           layer = NULL, kinds = NULL, unmeasured = NULL, max.cells = 5000, seed.use = 42,
+                           means = NULL) {
   max.cells <- check_count(max.cells, "max.cells", 2, LIMITS$cells)
   execution_options <- new_execution_options("cpu", seed.use = seed.use)
   assay <- select_predicted_assay(object, assay)
@@ -52,20 +56,62 @@ PlotPrediction <- function(object, assay = NULL, features = NULL, measured = NUL
   if (!is.null(group.by)) {
     points$group <- factor(read_column(object, group.by, input$count, "group.by")[input$cells[cells]])
   }
-  plot_feature_scatter(points[!is.na(points$measured), ])
+  is_measured <- !is.na(points$measured)
+  if (!check_flag(means %||% isTRUE(mean(points$measured[is_measured] == 0) > 0.5), "means")) {
+    return(plot_feature_scatter(points[is_measured, ]))
+  }
+  clustered_rows <- union(rows, select_evenly(seq_len(nrow(predicted)), CLUSTERED_FEATURE_COUNT))
+  points$cluster <- cluster_predictions(t(as.matrix(predicted[clustered_rows, columns[cells], drop = FALSE])),
+                                        points$group[seq_along(cells)], execution_options)
+  plot_feature_scatter(points[is_measured, ], average_clusters(points[is_measured, ]))
 }
 
-plot_feature_scatter <- function(points) {
-  correlation <- function(x) suppressWarnings(stats::cor(x$measured, x$predicted))
-  r <- vapply(split(points, points$feature), correlation, 0)
-  titles <- stats::setNames(sprintf("%s (r = %.2f)", names(r), r), names(r))
+PLOTTED_CLUSTER_SIZE <- 50
+CLUSTERED_FEATURE_COUNT <- 100
+
+# Each row's k-means cluster within its group. Measured values take no part, so their means are unbiased.
+cluster_predictions <- function(values, groups, execution_options) {
+  set_local_seed(execution_options$seed)
+  clusters <- integer(nrow(values))
+  for (rows in split(seq_along(clusters), addNA(groups %||% 1), drop = TRUE)) {
+    x <- values[rows, , drop = FALSE]
+    count <- min(length(rows) %/% PLOTTED_CLUSTER_SIZE, sum(!duplicated(rowSums(x))))
+    # Any partition serves, so k-means need not converge.
+    clusters[rows] <- max(clusters) + if (count > 1) suppressWarnings(stats::kmeans(x, count))$cluster else 1L
+  }
+  clusters
+}
+
+average_clusters <- function(points) {
+  key <- factor_in_order(paste(as.integer(points$feature), points$cluster))
+  means <- points[!duplicated(key), ]
+  means$cells <- tabulate(key)
+  means[c("measured", "predicted")] <- rowsum(points[c("measured", "predicted")], key) / means$cells
+  means
+}
+
+plot_feature_scatter <- function(points, means = NULL) {
+  correlate <- function(table) {
+    vapply(split(table, table$feature), function(x) suppressWarnings(stats::cor(x$measured, x$predicted)), 0)
+  }
+  titles <- sprintf("%s (r = %.2f)", levels(points$feature), correlate(points))
   dots <- if (is.null(points$group)) list(colour = ACCENT_COLOR) else list(ggplot2::aes(colour = .data$group))
-  ggplot2::ggplot(points, ggplot2::aes(.data$measured, .data$predicted)) +
-    do.call(ggplot2::geom_point, c(dots, size = 0.5, alpha = 0.5)) +
+  plot <- if (is.null(means)) {
+    ggplot2::ggplot(points, ggplot2::aes(.data$measured, .data$predicted)) +
+      do.call(ggplot2::geom_point, c(dots, size = 0.5, alpha = 0.5)) +
+      ggplot2::labs(x = "Measured", y = "Predicted")
+  } else {
+    titles <- sprintf("%s\nr = %.2f (cells %.2f)", levels(points$feature), correlate(means), correlate(points))
+    ggplot2::ggplot(means, ggplot2::aes(.data$measured, .data$predicted, size = .data$cells)) +
+      do.call(ggplot2::geom_point, c(dots, alpha = 0.7, stroke = 0)) +
+      ggplot2::scale_size_area("Cells", max_size = 3.5) +
+      ggplot2::labs(x = "Measured, cluster mean", y = "Predicted, cluster mean")
+  }
+  names(titles) <- levels(points$feature)
+  plot +
     ggplot2::geom_abline(colour = "grey40", linetype = "dashed") +
     ggplot2::facet_wrap("feature", scales = "free", labeller = ggplot2::as_labeller(titles)) +
     ggplot2::guides(colour = ggplot2::guide_legend(NULL, override.aes = list(size = 2, alpha = 1))) +
-    ggplot2::labs(x = "Measured", y = "Predicted") +
     ggplot2::theme_bw()
 }
 

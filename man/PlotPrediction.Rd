@@ -15,7 +15,8 @@ PlotPrediction(
   kinds = NULL,
   unmeasured = NULL,
   max.cells = 5000,
-  seed.use = 42
+  seed.use = 42,
+  means = NULL
 )
 
 PlotAccuracy(object, assay = NULL, features = NULL)
@@ -38,9 +39,13 @@ accurate to the least, and \code{PlotAccuracy()} takes all, with names if they a
 \item{max.cells}{The maximum number of cells to draw. More are sampled at random.}
 
 \item{seed.use}{The seed. R's random number state is not changed.}
+
+\item{means}{Whether to draw the means of clusters of about 50 cells, instead of cells. The default does so if most
+measured values are zero. Clusters come from the predictions alone, within each value of \code{group.by}.}
 }
 \value{
-A ggplot. The correlations in \code{PlotPrediction()} are those of the cells that it draws.
+A ggplot. The correlations in \code{PlotPrediction()} are those of the cells that it draws, and of their
+clusters' means.
 }
 \description{
 \code{PlotPrediction()} draws predicted against measured values, on the scale that \code{\link[=PredictModality]{PredictModality()}} predicts.

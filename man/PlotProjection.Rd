@@ -12,7 +12,8 @@ PlotProjection(
   dims = 1:2,
   reduction.name = "ref.neuromdavis",
   reference.reduction = "neuromdavis",
-  pt.size = NULL
+  pt.size = NULL,
+  label = NULL
 )
 }
 \arguments{
@@ -32,13 +33,17 @@ transferred label column, or else \code{mapping.score}.}
 \item{reference.reduction}{The reference's reduction that carries the model.}
 
 \item{pt.size}{The size of the query's points. The default depends on their number.}
+
+\item{label}{Whether to write the groups' names on their clusters, instead of a legend. The default does so for
+transferred labels. With ggrepel installed, the names avoid each other.}
 }
 \value{
 A ggplot.
 }
 \description{
-Draws the reference cells in gray and the query cells over them. Cells with a \code{mapping.score} below \code{min.score} are
-black crosses, since their labels and coordinates should not be trusted.
+Draws the reference cells in light gray and the query cells over them, with each label's name on its cluster. A label
+has the same color in every query of one reference. Cells with a \code{mapping.score} below \code{min.score} are dark gray and
+lie below the others, since their labels and coordinates should not be trusted.
 }
 \examples{
 data <- SimulateMultimodal(600, as = "list")

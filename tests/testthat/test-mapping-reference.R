@@ -19,6 +19,8 @@ test_that("batch reaches the predictors, in training and in the query", {
   predictor <- TrainModalityModel(CITE, from = "RNA", to = "ADT", batch = batches, verbose = FALSE)
   query <- list(RNA = simulate_platform(CITE$RNA))
   expected <- PredictModality(query, reference = predictor, batch = TRUE, verbose = FALSE)$predicted_ADT
+  # A projected query holds no copy of the model.
+  attr(attr(expected, "neuromdavis"), "model") <- NULL
   expect_identical(run_projection(query, reference, batch = TRUE)$predicted_ADT, expected)
   expect_false(identical(run_projection(query, reference)$predicted_ADT, expected))
 })
@@ -81,20 +83,33 @@ test_that("invalid arguments and edited references are rejected", {
   expect_classed_error(run_projection(CITE, replace(BUILT, "model", list(NULL))), "edited")
 })
 
-test_that("the plot draws the reference, the accepted cells and the rejected cells", {
+test_that("the plot draws the reference, then the rejected cells, the accepted cells and their names", {
   counts <- list(RNA = cbind(CITE$RNA[, 1:200], thin_counts(CITE$RNA[, 201:240], 0.01)))
   for (as in CONTAINERS) {
     query <- run_projection(build_container(counts, as), BUILT)
-    rejected_count <- sum(get_cell_metadata(query)$mapping.score < 0.5)
-    plot <- PlotProjection(query, BUILT)
+    cells <- get_cell_metadata(query)
+    min_score <- median(unique(cells$mapping.score))
+    is_rejected <- cells$mapping.score < min_score
+    plot <- PlotProjection(query, BUILT, min.score = min_score)
     layers <- ggplot2::ggplot_build(plot)$data
-    expect_gte(rejected_count, 40)
-    expect_identical(vapply(layers, nrow, 0L), c(240L, 240L - rejected_count, rejected_count))
+    expect_gt(sum(is_rejected), 0)
+    expect_identical(vapply(layers[1:3], nrow, 0L), c(240L, sum(is_rejected), sum(!is_rejected)))
     expect_identical(layers[[1]]$x, unname(FIT$embedding[, 1]))
+    expect_identical(as.character(layers[[4]]$label),
+                     as.character(cells$predicted.lineage[!is_rejected][match(layers[[4]]$x, layers[[3]]$x)]))
     expect_identical(plot$labels$colour, "predicted.lineage")
   }
+  get_t_cell_color <- function(cells, reference, ...) {
+    query <- run_projection(subset_counts(CITE, cells), reference, ...)
+    colors <- ggplot2::layer_data(PlotProjection(query, reference, min.score = 0), 3)$colour
+    unique(colors[query$cells[[grep("^predicted", names(query$cells))[1]]] %in% "T"])
+  }
+  for (cells in list(TRUE, CELLS$lineage == "T")) {
+    expect_identical(get_t_cell_color(cells, FIT, labels = CELLS$lineage), get_t_cell_color(TRUE, BUILT))
+    expect_identical(get_t_cell_color(cells, BUILT, probabilities = FALSE), get_t_cell_color(TRUE, BUILT))
+  }
   layers <- ggplot2::ggplot_build(PlotProjection(run_projection(counts, FIT), FIT, min.score = 0))$data
-  expect_gt(length(unique(layers[[2]]$colour)), 10)
+  expect_gt(length(unique(layers[[3]]$colour)), 10)
   expect_classed_error(PlotProjection(FIT, FIT), "a result of ProjectNeuroMDAVIS()")
   expect_classed_error(PlotProjection(MAPPED, BUILT, dims = 2:3), "`dims`")
   expect_classed_error(PlotProjection(MAPPED, BUILT, group.by = "donor"), "\"donor\"")

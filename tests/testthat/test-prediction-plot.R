@@ -32,3 +32,17 @@ test_that("a model's accuracy can be drawn, and invalid arguments are named", {
   expect_classed_error(PlotPrediction(object[c("RNA", "predicted_ADT")]), "no assay \"ADT\"")
   expect_classed_error(PlotAccuracy(predict_adt(object, new.assay = "again")), "`assay` must be one of")
 })
+
+test_that("values that are mostly zero are drawn as cluster means", {
+  data <- simulate_paired_cells(1000, modalities = c("RNA", "ATAC"))
+  data$RNA <- thin_sparse_counts(data$RNA, 0.2)
+  object <- PredictModality(data, "ATAC", "RNA", "ridge", verbose = FALSE)
+  features <- rank_features(object, NULL)$feature[20:21]
+  cells <- PlotPrediction(object, features = features, means = FALSE)$data
+  means <- PlotPrediction(object, features = features)$data
+  expect_identical(nrow(means), 40L)
+  expect_equal(rowsum(means$measured * means$cells, means$feature), rowsum(cells$measured, cells$feature))
+  expect_gt(cor(means$measured, means$predicted), cor(cells$measured, cells$predicted) + 0.2)
+  grouped <- PlotPrediction(object, features = features[1], group.by = "lineage")$data
+  expect_equal(c(tapply(grouped$cells, grouped$group, sum)), c(table(attr(data, "cells")$lineage)))
+})
