@@ -93,9 +93,11 @@ BuildReference.default <- function(object, labels = NULL, predict = NULL, from =
   genes <- read_reference_annotation(annotation, list(object, bridge), model)
   bridges <- build_bridges(bridge, model, !is.null(genes), execution_options)
   predictors <- lapply(stats::setNames(nm = predict), function(assay) {
+    kinds <- vapply(c(assay, from[!are_reductions(object, from)]), function(x) read_typed_assay(object, x)$kind, "")
+    has_links <- kinds[1] %in% "rna" && "atac" %in% kinds
     TrainModalityModel(object, from = from, to = assay, method = method, control = control, device = device,
                        threads = threads, seed.use = seed.use, verbose = verbose, batch = batch, condition = condition,
-                       group.by = group.by)
+                       group.by = group.by, annotation = if (has_links) annotation)
   })
   structure(list(model = model, cell_count = length(rows), labels = list2DF(lapply(labels, `[`, rows), length(rows)),
                  predictors = predictors, annotation = genes, bridges = bridges), class = REFERENCE_CLASS)

@@ -41,22 +41,31 @@ TrainModalityModel.default <- function(object, from = NULL, to = NULL,
                                        features = NULL, group.by = NULL, control = PredictionControl(),
                                        layer = NULL, kinds = NULL, unmeasured = NULL,
                                        device = c("auto", "cpu", "cuda"), threads = NULL, seed.use = 42,
-                                       verbose = TRUE, batch = NULL, condition = NULL, ...) {
+                                       verbose = TRUE, batch = NULL, condition = NULL, annotation = NULL, ...) {
   check_no_dots(...)
   execution_options <- new_execution_options(device, threads, seed.use, verbose)
   method <- check_prediction_method(method)
   control <- as_control(control, "PredictionControl")
   task <- read_task(object, from, to, features, group.by, batch, control, layer, kinds, unmeasured, execution_options,
                     condition)
-  train_model(task, method, execution_options)
+  task$links <- find_links(task, annotation, list(object), execution_options)
+  model <- train_model(task, method, execution_options)
+  warn_without_skill(model)
+  model
 }
 
 train_model <- function(task, method, execution_options, calibrates = TRUE) {
   result <- run_task(task, method, execution_options, is_out_of_fold = FALSE, calibrates = calibrates)
+  build_modality_model(task, method, result, execution_options)
+}
+
+# `result` is from run_task().
+build_modality_model <- function(task, method, result, execution_options) {
   report_scores(result$scores, execution_options)
   fitted <- result$model
   new_model(list(
     method = method, to = task$target$name, normalization = task$target$preprocessing$normalization,
+    target.kind = task$target$kind, links = task$links,
     modalities = Map(build_modality_metadata, task$modalities, fitted$modalities),
     features = task$target$features[task$features], order = get_training_order(task),
     correlation = result$scores$correlation, within.correlation = result$scores$within_correlation,
@@ -110,8 +119,16 @@ predict_query <- function(model, query, from = NULL, features = NULL, interval =
   layout <- build_result_layout(input, model$order[requested], model$features[requested], interval, execution_options)
   scores <- build_feature_scores(model$features, model$correlation, model$within.correlation)[requested, ]
   if (length(input$absent)) scores[] <- NA_real_
-  c(apply_model(model, input, layout, execution_options), list(features = scores, from = input$from))
+  calibration <- if (!is.null(interval)) {
+    as_core_calibration(model[["target.kind"]] %||% infer_kind(model$to, model$features), length(model$features),
+                        read_calibration_cells(model, query, input))
+  }
+  prediction <- apply_model(model, input, layout, execution_options, calibration)
+  warn_without_skill(model, requested)
+  c(prediction, list(features = scores, from = input$from))
 }
+
+holds_training_cells <- function(model) "knn" %in% names(model$choices)
 
 # A bare matrix stands for a model's only input.
 wrap_bare_matrix <- function(object, model, from) {
@@ -160,7 +177,9 @@ print.neuromdavis_modality_model <- function(x, ...) {
              toString(signif(x$choices[[1]]$smoothing, 3)), ".")
     },
     describe_scores(x$held.out, x$correlation, x$within.correlation),
-    if ("knn" %in% names(x$choices)) {
+    if (lacks_skill(x$correlation, x$held.out)) "It has no held-out skill.",
+    if (!is.null(x$links)) paste0("It has tested ", format_count(length(x$links$pairs$peak), "peak-gene pair"), "."),
+    if (holds_training_cells(x)) {
       "It holds each training cell's input components and target values, so sharing it shares that cell-level data."
     }
   ))

@@ -26,15 +26,27 @@
 #' the distance from the nearest cluster of training cells, over the median for held-out training cells. Values
 #' above about 3 mean another cell type, platform or depth.
 #'
-#' @section Intervals:
-#' `interval = 0.9` adds split-conformal intervals for the measured value, noise included. They are calibrated for
-#' each feature on held-out training cells, and their width depends on the predicted value and on the cell's
-#' distance.
+#' If no feature's correlation exceeds chance, the values stay near the training mean, and every call that returns them
+#' gives a warning of class `neuromdavis_skill_warning`.
 #'
-#' Their coverage holds, approximately, on average over cells that are exchangeable with the training cells. It is
-#' **not guaranteed** for one cell or cell type, nor for another donor, platform, depth or antibody panel. There
-#' it can be far lower, since the measured values have another background and scale. With `group.by`, the
-#' intervals are calibrated on held-out groups, and so include the variation between those.
+#' @section Intervals:
+#' `interval = 0.9` adds intervals for the measured value, noise included. Their coverage holds on average over cells
+#' and features, not for one cell or cell type. The query, or each of its batches, gets one of three kinds:
+#'
+#' | The cells | Their intervals |
+#' |---|---|
+#' | Are like the training cells | Split-conformal, from held-out training cells, or held-out groups of `group.by` |
+#' | Are from another experiment | Two to three times as wide, to allow for its unknown gain and background |
+#' | Are from another experiment, and 30 or more have the assay `to` | Calibrated on those, and so narrower again |
+#'
+#' Another experiment is recognized by its inputs, whatever its cell types and depth, or by measured values that the
+#' first kind misses. That takes 20 to 100 cells, and inputs with many more features than components. Give
+#' `batch = TRUE` for fewer cells, a small panel or a reduction: the test is then more sensitive, and a batch that it
+#' cannot judge counts as another experiment.
+#' Unlike its predicted values, a cell's intervals thus depend on the other cells.
+#'
+#' Measured cells should be a random sample of their batch. None is calibrated on its own values. The allowance
+#' was fitted on antibodies, and is an estimate: above `interval = 0.95` it is an error to need it.
 #'
 #' @section Methods:
 #' Gene and peak counts become profiles that do not depend on depth, and are reduced by correspondence analysis.
@@ -76,7 +88,8 @@
 #' @param layer The layer to read of the training assays: one name, or several named by assay. With a trained model it
 #'   is the query's layer, as in [ProjectNeuroMDAVIS()].
 #' @param BPPARAM A BiocParallel back end, such as `SnowParam()` or `BatchtoolsParam()`. Its workers share the cells
-#'   of a query without `batch`, or the methods of a comparison. Each uses `threads` threads.
+#'   of a query without `batch` or `interval`, or the methods of a comparison.
+#'   Each uses `threads` threads.
 #' @param feature.map For a query whose features have other names: the model's names, named by the query's.
 #' @param batch Metadata columns, or one value for each cell. Among training cells, batch effects are removed from
 #'   the target, so that predictions are on the scale of the average batch. In a query, each batch is aligned with
@@ -86,6 +99,9 @@
 #' @param condition Metadata columns of the training cells, or one value for each. Its effect on the target is kept when
 #'   `batch` is removed, as in [RunNeuroMDAVIS()]. A query needs no condition.
 #' @param interval The coverage of prediction intervals, such as 0.9, or `NULL` for none.
+#' @param annotation For genes that are predicted from peaks: the genes' coordinates, as a GRanges, or a data frame with
+#'   `seqnames`, `start`, `end`, `gene_name` and optionally `strand`. The default is a Signac assay's annotation, or the
+#'   genes' `rowRanges`. Each gene's nearby peaks are then tested for [ExplainPrediction()]. Predictions do not change.
 #'
 #' @return The object with a new assay, altExp or experiment, whose values are in its `data` (or `logcounts`) layer.
 #'   With `interval`, also `<new.assay>_lower` and `<new.assay>_upper`. A Seurat object or SingleCellExperiment
@@ -93,6 +109,9 @@
 #'   list gains a matrix, with the attributes `features` and `distance`. In a SingleCellExperiment or
 #'   MultiAssayExperiment, a result of more than 1 GB (`options(neuromdavis.dense.bytes)`) without intervals is a
 #'   low-rank DelayedArray from BiocSingular, whose values are computed when they are read.
+#'
+#'   The assay carries a model for [ExplainPrediction()], unless that would disclose the cells of a `reference`: see
+#'   Sharing a model in [TrainModalityModel()].
 #' @references Mehta, Deliwala and Chandane (2023), arXiv:2311.12711.
 #' @seealso [TrainModalityModel()] to keep a model, [ExplainPrediction()] for its drivers, and
 #'   [ComparePredictors()] to choose a method.
@@ -116,7 +135,7 @@ PredictModality.default <- function(object, from = NULL, to = NULL,
                                     layer = NULL, kinds = NULL, unmeasured = NULL, feature.map = NULL,
                                     device = c("auto", "cpu", "cuda"), threads = NULL, seed.use = 42,
                                     BPPARAM = NULL, verbose = TRUE, batch = NULL, interval = NULL, condition = NULL,
-                                    ...) {
+                                    annotation = NULL, ...) {
   check_no_dots(...)
   execution_options <- new_execution_options(device, threads, seed.use, verbose, BPPARAM)
   execution_options$low_rank <- supports_low_rank(object)
@@ -125,7 +144,7 @@ PredictModality.default <- function(object, from = NULL, to = NULL,
   if (is_trained) {
     model <- check_model(reference, MODALITY_MODEL_CLASS)
     arguments <- list(to = to, method = method, control = control, group.by = group.by, kinds = kinds,
-                      condition = condition)
+                      condition = condition, annotation = annotation)
     arguments[c("method", "control")[c(missing(method), missing(control))]] <- NULL
     check_model_arguments(model, arguments)
     to <- model$to
@@ -140,6 +159,7 @@ PredictModality.default <- function(object, from = NULL, to = NULL,
     task <- read_task(reference %||% object, from, to, features, group.by, batches$training,
                       as_control(control, "PredictionControl"), layer, kinds, masks$training, execution_options,
                       condition)
+    task$links <- find_links(task, annotation, list(reference, object), execution_options)
   }
   prediction <- if (is.null(reference)) {
     predict_out_of_fold(task, method, interval, execution_options)
@@ -152,6 +172,8 @@ PredictModality.default <- function(object, from = NULL, to = NULL,
     predict_query(model, new_query(object, execution_options, feature.map, masks$query, batches$query),
                   interval = interval)
   }
+  # A query must not disclose the cells of a reference.
+  if (!is.null(reference) && !holds_training_cells(model)) prediction$model <- model
   arguments <- list(from = prediction$from, to = to, method = method, new.assay = new.assay, seed.use = seed.use)
   arguments$interval <- interval
   object <- store_prediction_assays(object, prediction, arguments, execution_options)
@@ -240,22 +262,9 @@ predict_out_of_fold <- function(task, method, interval, execution_options) {
   features <- task$target$features[task$features]
   layout <- build_result_layout(task, get_training_order(task), features, interval, execution_options)
   result <- run_task(task, method, execution_options, is_out_of_fold = TRUE, calibrates = !is.null(interval), layout)
-  report_scores(result$scores, execution_options)
-  scores <- build_feature_scores(features, result$scores$correlation, result$scores$within_correlation)
-  c(assemble_prediction(result$prediction, layout), list(features = scores, from = names(task$modalities)))
-}
-
-build_feature_scores <- function(features, correlation, within_correlation) {
-  data.frame(held.out.correlation = correlation, within.cluster.correlation = within_correlation %||% NA_real_,
-             row.names = features)
-}
-
-report_scores <- function(scores, execution_options) {
-  log_message(execution_options, describe_scores(scores$held_out_count, scores$correlation, scores$within_correlation))
-}
-
-describe_scores <- function(cell_count, correlation, within_correlation) {
-  format_mean <- function(x) round(mean(x, na.rm = TRUE), 3)
-  paste0("Mean correlation of a feature in ", format_count(cell_count, "held-out cell"), ": ", format_mean(correlation),
-         if (!is.null(within_correlation)) paste0(", and ", format_mean(within_correlation), " within clusters"), ".")
+  model <- build_modality_model(task, method, result, execution_options)
+  warn_without_skill(model)
+  scores <- build_feature_scores(features, model$correlation, model$within.correlation)
+  c(assemble_prediction(result$prediction, layout, execution_options),
+    list(features = scores, from = names(task$modalities), model = model))
 }

@@ -9,6 +9,8 @@ store_prediction_assays <- function(object, prediction, arguments, execution_opt
   }
   for (assay in names(assays)) {
     result <- list(values = assays[[assay]], features = prediction$features, call_metadata = arguments)
+    # An attribute, which converters to other file formats ignore.
+    if (assay == name) attr(result$call_metadata, "model") <- prediction$model
     object <- store_prediction(object, result, assay)
   }
   store_distances(object, prediction$distances, name, names(assays), execution_options)

@@ -66,20 +66,23 @@ find_features <- function(features, known, name) {
   unique(indices)
 }
 
-as_core_task <- function(task, method, is_out_of_fold, calibrates) {
+as_core_task <- function(task, method, is_out_of_fold, calibrates, keeps_model) {
   list(
     modalities = lapply(task$modalities, as_core_modality), target = as_core_modality(task$target), method = method,
     control = task$control, groups = if (!is.null(task$groups)) as.integer(task$groups),
-    design = as_core_design(task$design), is_out_of_fold = is_out_of_fold, calibrates = calibrates
+    design = as_core_design(task$design), is_out_of_fold = is_out_of_fold, calibrates = calibrates,
+    keeps_model = keeps_model
   )
 }
 
-# Runs the core. Out of fold it scores every fold, and also predicts if it has a `layout`.
+# Runs the core. Out of fold it scores every fold, and with a `layout` also predicts and keeps a model.
 run_task <- function(task, method, execution_options, is_out_of_fold, calibrates = FALSE, layout = NULL) {
-  core_task <- as_core_task(task, method, is_out_of_fold, calibrates)
+  core_task <- as_core_task(task, method, is_out_of_fold, calibrates, keeps_model = !is.null(layout))
   byte_count <- call_core("estimate_predictor_memory", task = core_task, thread_count = execution_options$threads)
   check_memory(byte_count, "This model", "Use a smaller `input.rank`, `units` or `folds` in `control`")
-  result <- call_core("train_predictor", execution_options, task = core_task, layout = layout)
+  calibration <- if (!is.null(layout$coverage)) as_core_calibration(task$target$kind, length(task$features))
+  result <- call_core("train_predictor", execution_options, task = core_task, layout = layout,
+                      calibration = calibration)
   result$batches <- build_batch_report(task$design, result$batches)
   warn_about_batches(result$batches)
   for (name in c("correlation", "within_correlation")) {

@@ -2,14 +2,6 @@
 
 supports_low_rank <- function(object) is(object, "SingleCellExperiment") || is(object, "MultiAssayExperiment")
 
-check_interval <- function(interval) {
-  if (is.null(interval)) return(NULL)
-  if (!is.numeric(interval) || length(interval) != 1 || !isTRUE(interval > 0 && interval < 1)) {
-    abort_invalid_argument("interval", "NULL, or a coverage between 0 and 1, such as 0.9", interval)
-  }
-  as.vector(interval)
-}
-
 # Returns whether the result stays low-rank. A dense one that is too large is refused.
 check_result_size <- function(feature_count, cell_count, interval, execution_options) {
   byte_count <- 8 * feature_count * cell_count
@@ -33,7 +25,9 @@ build_result_layout <- function(input, features, names, interval, execution_opti
 }
 
 # Returns list(values, distances), with `lower` and `upper` if the layout has a coverage.
-assemble_prediction <- function(prediction, layout) {
+assemble_prediction <- function(reply, layout, execution_options) {
+  report_adjustments(reply$adjustments, execution_options)
+  prediction <- reply$result
   prediction$distances <- replace_nan_with_na(prediction$distances)
   if (!layout$is_low_rank) return(prediction)
   # Each part covers some features and cells, and is zero for the rest.
@@ -52,11 +46,12 @@ assemble_prediction <- function(prediction, layout) {
   prediction
 }
 
-# A model's prediction. Each worker takes a contiguous range of the object's cells.
-apply_model <- function(model, input, layout, execution_options) {
-  if (!is.null(input$batch)) {
-    # A batch's offset needs all its cells, in an order that does not depend on the object's.
-    chunk <- list(modalities = input$modalities, layout = layout, batches = as.integer(input$batch))
+# A model's prediction. Each worker takes a contiguous range of the object's cells. `calibration` is for intervals.
+apply_model <- function(model, input, layout, execution_options, calibration = NULL) {
+  if (!is.null(input$batch) || !is.null(calibration)) {
+    # A batch's offset and its intervals need all its cells, in an order that does not depend on the object's.
+    chunk <- list(modalities = input$modalities, layout = layout, calibration = calibration,
+                  batches = if (!is.null(input$batch)) as.integer(input$batch))
     return(predict_chunk(chunk, execution_options, model$state))
   }
   chunks <- lapply(split_cells(input$rows, execution_options), function(cells) {
@@ -72,8 +67,9 @@ apply_model <- function(model, input, layout, execution_options) {
 
 predict_chunk <- function(chunk, execution_options, state) {
   prediction <- call_core("predict_modality", execution_options, state = state, batches = chunk$batches,
-                          modalities = lapply(chunk$modalities, as_core_modality), layout = chunk$layout)
-  assemble_prediction(prediction, chunk$layout)
+                          modalities = lapply(chunk$modalities, as_core_modality), layout = chunk$layout,
+                          calibration = chunk$calibration)
+  assemble_prediction(prediction, chunk$layout, execution_options)
 }
 
 # The matrices of a prediction, named as their assays.

@@ -73,7 +73,8 @@ the result.}
 \item{seed.use}{The seed. R's random number state is not changed.}
 
 \item{BPPARAM}{A BiocParallel back end, such as \code{SnowParam()} or \code{BatchtoolsParam()}. Its workers share the cells
-of a query without \code{batch}, or the methods of a comparison. Each uses \code{threads} threads.}
+of a query without \code{batch} or \code{interval}, or the methods of a comparison.
+Each uses \code{threads} threads.}
 
 \item{verbose}{Whether to report how the inputs were resolved, and show progress.}
 

@@ -18,17 +18,21 @@ ExplainPrediction(
   threads = NULL,
   seed.use = 42,
   verbose = TRUE,
-  layer = NULL
+  layer = NULL,
+  assay = NULL,
+  nearby = TRUE
 )
 
 \method{plot}{neuromdavis_attribution}(x, top = 10, ...)
 }
 \arguments{
-\item{model}{A model from \code{\link[=TrainModalityModel]{TrainModalityModel()}}.}
+\item{model}{A result of \code{\link[=PredictModality]{PredictModality()}}, \code{\link[=TrainModalityModel]{TrainModalityModel()}} or \code{\link[=BuildReference]{BuildReference()}}. Nothing is trained again.
+Values that were predicted out of fold are explained by a model of all the training cells.}
 
 \item{features}{The predicted features to explain. \code{NULL} explains all.}
 
-\item{object}{Cells to explain, in any container. \code{NULL} explains the training cells as a whole.}
+\item{object}{Cells to explain, in any container. \code{NULL} explains the training cells as a whole or, with \code{group.by},
+the cells of a result of \code{\link[=PredictModality]{PredictModality()}}.}
 
 \item{group.by}{A metadata column of \code{object}, or one value for each cell. Each group is explained separately.}
 
@@ -54,6 +58,10 @@ the result.}
 \item{layer}{The layer to read of the training assays: one name, or several named by assay. With a trained model it
 is the query's layer, as in \code{\link[=ProjectNeuroMDAVIS]{ProjectNeuroMDAVIS()}}.}
 
+\item{assay}{The predicted assay, if \code{model} has several.}
+
+\item{nearby}{Whether a model with an \code{annotation} lists each gene's nearby peaks. \code{FALSE} ranks all its inputs.}
+
 \item{x}{A result of \code{ExplainPrediction}.}
 
 \item{...}{Unused.}
@@ -67,11 +75,13 @@ is the slope times the input's difference from its training mean, in the units o
 \item \code{direction}: 1 if the prediction rises with the input, and -1 if it falls;
 \item \code{contribution}, with \code{object}: the mean contribution, which says how far the input moves the cells' predictions
 from those of the average training cell;
+\item \code{distance}, \code{correlation} and \code{p.value}, for nearby peaks, which are sorted as above. \code{distance} is in bases
+from the gene, and 0 inside it. A peak that the model does not read has an attribution of 0;
 \item \code{group}, with \code{group.by}.
 }
 
 \code{plot} gives a ggplot of the top inputs of up to 12 targets: bars, or with groups a heat map of contributions,
-relative to each target's largest.
+relative to each target's largest. Nearby peaks without groups are drawn along the genome.
 }
 \description{
 Attributes each predicted feature to the genes, peaks or other inputs of a model, for any method: over the
@@ -83,6 +93,15 @@ random clusters of the training cells, which gives one slope for each input feat
 not causation: correlated genes share their attribution, and the markers of other cell types get negative slopes.
 A feature that a broad program predicts has many small attributions, and \code{group.by} then shows its drivers best.
 }
+\section{Peaks near genes}{
+
+If the model has an \code{annotation}, the result lists the peaks within 500 kb of each gene. Each has its correlation
+with the gene in the training cells, given the depths of both assays. The \code{p.value} is the fraction of up to 1,000
+other peaks, of similar accessibility, that correlate with the gene as strongly. It is two-sided, at least 0.001, and
+not adjusted for multiple tests. Peaks are ranked by \code{p.value * (1 + distance / 5000)}, which favors the near ones.
+Groups of an \code{object} share these values and differ in their attributions.
+}
+
 \examples{
 data <- SimulateMultimodal(400, as = "list")
 model <- TrainModalityModel(data, from = "RNA", to = "ADT")
@@ -90,4 +109,10 @@ drivers <- ExplainPrediction(model, features = c("CD4", "CD8"))
 head(drivers)
 plot(drivers)
 plot(ExplainPrediction(model, "CD4", data, group.by = "lineage"))
+
+multiome <- SimulateMultimodal(400, c("RNA", "ATAC"), as = "list")
+genes <- data.frame(seqnames = "chr1", start = c(1e5, 2e5), end = c(1.5e5, 2.2e5),
+                    gene_name = c("Gene1", "Gene2"))
+multiome <- PredictModality(multiome, from = "ATAC", to = "RNA", annotation = genes)
+plot(ExplainPrediction(multiome, c("Gene1", "Gene2")))
 }

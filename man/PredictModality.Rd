@@ -29,6 +29,7 @@ PredictModality(object, ...)
   batch = NULL,
   interval = NULL,
   condition = NULL,
+  annotation = NULL,
   ...
 )
 }
@@ -78,7 +79,8 @@ the result.}
 \item{seed.use}{The seed. R's random number state is not changed.}
 
 \item{BPPARAM}{A BiocParallel back end, such as \code{SnowParam()} or \code{BatchtoolsParam()}. Its workers share the cells
-of a query without \code{batch}, or the methods of a comparison. Each uses \code{threads} threads.}
+of a query without \code{batch} or \code{interval}, or the methods of a comparison.
+Each uses \code{threads} threads.}
 
 \item{verbose}{Whether to report how the inputs were resolved, and show progress.}
 
@@ -92,6 +94,10 @@ result alone as among others.}
 
 \item{condition}{Metadata columns of the training cells, or one value for each. Its effect on the target is kept when
 \code{batch} is removed, as in \code{\link[=RunNeuroMDAVIS]{RunNeuroMDAVIS()}}. A query needs no condition.}
+
+\item{annotation}{For genes that are predicted from peaks: the genes' coordinates, as a GRanges, or a data frame with
+\code{seqnames}, \code{start}, \code{end}, \code{gene_name} and optionally \code{strand}. The default is a Signac assay's annotation, or the
+genes' \code{rowRanges}. Each gene's nearby peaks are then tested for \code{\link[=ExplainPrediction]{ExplainPrediction()}}. Predictions do not change.}
 }
 \value{
 The object with a new assay, altExp or experiment, whose values are in its \code{data} (or \code{logcounts}) layer.
@@ -100,6 +106,9 @@ gains the metadata column \verb{<new.assay>.distance}, and a MultiAssayExperimen
 list gains a matrix, with the attributes \code{features} and \code{distance}. In a SingleCellExperiment or
 MultiAssayExperiment, a result of more than 1 GB (\code{options(neuromdavis.dense.bytes)}) without intervals is a
 low-rank DelayedArray from BiocSingular, whose values are computed when they are read.
+
+The assay carries a model for \code{\link[=ExplainPrediction]{ExplainPrediction()}}, unless that would disclose the cells of a \code{reference}: see
+Sharing a model in \code{\link[=TrainModalityModel]{TrainModalityModel()}}.
 }
 \description{
 Adds an assay of predicted values: protein from RNA, RNA from chromatin, or any other pair. It learns from
@@ -131,18 +140,30 @@ whether differences between cells of one type mean anything.
 Both describe cells like the training cells. Each cell's \verb{<new.assay>.distance} says whether it is one: it is
 the distance from the nearest cluster of training cells, over the median for held-out training cells. Values
 above about 3 mean another cell type, platform or depth.
+
+If no feature's correlation exceeds chance, the values stay near the training mean, and every call that returns them
+gives a warning of class \code{neuromdavis_skill_warning}.
 }
 
 \section{Intervals}{
 
-\code{interval = 0.9} adds split-conformal intervals for the measured value, noise included. They are calibrated for
-each feature on held-out training cells, and their width depends on the predicted value and on the cell's
-distance.
+\code{interval = 0.9} adds intervals for the measured value, noise included. Their coverage holds on average over cells
+and features, not for one cell or cell type. The query, or each of its batches, gets one of three kinds:\tabular{ll}{
+   The cells \tab Their intervals \cr
+   Are like the training cells \tab Split-conformal, from held-out training cells, or held-out groups of \code{group.by} \cr
+   Are from another experiment \tab Two to three times as wide, to allow for its unknown gain and background \cr
+   Are from another experiment, and 30 or more have the assay \code{to} \tab Calibrated on those, and so narrower again \cr
+}
 
-Their coverage holds, approximately, on average over cells that are exchangeable with the training cells. It is
-\strong{not guaranteed} for one cell or cell type, nor for another donor, platform, depth or antibody panel. There
-it can be far lower, since the measured values have another background and scale. With \code{group.by}, the
-intervals are calibrated on held-out groups, and so include the variation between those.
+
+Another experiment is recognized by its inputs, whatever its cell types and depth, or by measured values that the
+first kind misses. That takes 20 to 100 cells, and inputs with many more features than components. Give
+\code{batch = TRUE} for fewer cells, a small panel or a reduction: the test is then more sensitive, and a batch that it
+cannot judge counts as another experiment.
+Unlike its predicted values, a cell's intervals thus depend on the other cells.
+
+Measured cells should be a random sample of their batch. None is calibrated on its own values. The allowance
+was fitted on antibodies, and is an estimate: above \code{interval = 0.95} it is an error to need it.
 }
 
 \section{Methods}{

@@ -27,6 +27,7 @@ TrainModalityModel(object, ...)
   verbose = TRUE,
   batch = NULL,
   condition = NULL,
+  annotation = NULL,
   ...
 )
 
@@ -98,12 +99,17 @@ result alone as among others.}
 \item{condition}{Metadata columns of the training cells, or one value for each. Its effect on the target is kept when
 \code{batch} is removed, as in \code{\link[=RunNeuroMDAVIS]{RunNeuroMDAVIS()}}. A query needs no condition.}
 
+\item{annotation}{For genes that are predicted from peaks: the genes' coordinates, as a GRanges, or a data frame with
+\code{seqnames}, \code{start}, \code{end}, \code{gene_name} and optionally \code{strand}. The default is a Signac assay's annotation, or the
+genes' \code{rowRanges}. Each gene's nearby peaks are then tested for \code{\link[=ExplainPrediction]{ExplainPrediction()}}. Predictions do not change.}
+
 \item{newdata}{The cells to predict, in any container.}
 
 \item{feature.map}{For a query whose features have other names: the model's names, named by the query's.}
 
 \item{BPPARAM}{A BiocParallel back end, such as \code{SnowParam()} or \code{BatchtoolsParam()}. Its workers share the cells
-of a query without \code{batch}, or the methods of a comparison. Each uses \code{threads} threads.}
+of a query without \code{batch} or \code{interval}, or the methods of a comparison.
+Each uses \code{threads} threads.}
 
 \item{interval}{The coverage of prediction intervals, such as 0.9, or \code{NULL} for none.}
 

@@ -17,6 +17,8 @@ train_adt <- function(object, ..., control = make_small_control()) {
   TrainModalityModel(object, from = "RNA", to = "ADT", control = control, verbose = FALSE, ...)
 }
 
+ignore_skill_warning <- function(code) suppressWarnings(code, classes = "neuromdavis_skill_warning")
+
 # A predicted matrix without its metadata.
 strip_metadata <- function(x) array(x, dim(x), dimnames(x))
 

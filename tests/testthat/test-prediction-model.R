@@ -63,12 +63,15 @@ test_that("the memory estimate counts the input features", {
                "`input.rank`", class = "neuromdavis_size_error")
 })
 
-test_that("a model from version 0.1.1 refuses what it was not trained for", {
+test_that("a model from version 0.1.1 needs training again only for intervals", {
   saved <- readRDS(test_path("formats", "1.rds"))
   old_model <- saved$predictors[[1]]$model
   expect_output(print(old_model), "held-out")
   expect_true(all(is.na(summary(old_model)$within.cluster.correlation)))
   expect_classed_error(predict(old_model, saved$query, interval = 0.9), "Train it again")
-  expect_classed_error(predict(old_model, saved$query, batch = TRUE), "Train it again")
-  expect_classed_error(ExplainPrediction(old_model, verbose = FALSE), "Train it again")
+  aligned <- predict(old_model, saved$query, batch = TRUE)
+  expect_gt(min(compute_row_correlations(aligned, saved$predictors[[1]]$predicted)), 0.95)
+  attributions <- ExplainPrediction(old_model, top = 3, verbose = FALSE)
+  expect_identical(attributions$target, rep(old_model$features, each = 3))
+  expect_true(all(attributions$attribution > 0))
 })

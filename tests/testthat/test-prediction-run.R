@@ -25,7 +25,8 @@ test_that("a target of pure noise is not predicted", {
   noisy <- simulate_paired_cells(1500)["RNA"]
   noisy$ADT <- matrix(rnorm(40 * 1500), 40, dimnames = list(paste0("noise", 1:40), colnames(noisy$RNA)))
   for (method in ALL_METHODS) {
-    correlation <- mean(get_held_out_correlation(predict_adt(noisy, method = method)$predicted_ADT))
+    expect_warning(result <- predict_adt(noisy, method = method), class = "neuromdavis_skill_warning")
+    correlation <- mean(get_held_out_correlation(result$predicted_ADT))
     expect_lt(correlation, 0.01, label = method)
     # The other folds' mean leans slightly away from a fold's own.
     expect_gt(correlation, -0.05, label = method)
@@ -107,7 +108,7 @@ test_that("any small shape works with every method", {
     cells <- sample(c(3:8, 40), 1)
     random <- function(features) matrix(rnorm(features * cells), features)
     tiny <- list(RNA = random(sample(c(1, 2, 70), 1)), ADT = random(sample(c(1, 3, 300), 1)))
-    predicted <- predict_adt(tiny, method = "ensemble")$predicted_ADT
+    predicted <- ignore_skill_warning(predict_adt(tiny, method = "ensemble"))$predicted_ADT
     expect_identical(dim(predicted), dim(tiny$ADT))
     expect_lt(max(abs(predicted)), 100)
   }

@@ -20,7 +20,7 @@ test_that("copies of a cell stay on one side of each fold", {
   unrelated <- list(RNA = data$RNA, ADT = data$ADT[, sample(450)])
   doubled <- lapply(unrelated, function(x) `colnames<-`(cbind(x, x), paste0("cell", 1:900)))
   for (group.by in list(NULL, sample(letters[1:3], 900, TRUE))) {
-    predicted <- predict_adt(doubled, method = "knn", group.by = group.by)$predicted_ADT
+    predicted <- ignore_skill_warning(predict_adt(doubled, method = "knn", group.by = group.by))$predicted_ADT
     expect_lt(mean(get_held_out_correlation(predicted)), 0.08)
   }
 })
@@ -49,4 +49,15 @@ test_that("a feature that only separates types has no correlation within cluster
 test_that("a cell with placeholder target values is an error that names it", {
   target <- replace(measured, col(measured) == 7, -9999)
   expect_classed_error(train_adt(list(RNA = data$RNA, ADT = target)), colnames(target)[7])
+})
+
+test_that("a prediction with no held-out skill stays near the mean, and says so in every call", {
+  data <- simulate_paired_cells(600)
+  shuffled <- list(RNA = data$RNA, ADT = `colnames<-`(data$ADT, withr::with_seed(1, sample(colnames(data$ADT)))))
+  expect_silent(predict_adt(data))
+  expect_warning(result <- predict_adt(shuffled), "no held-out skill", class = "neuromdavis_skill_warning")
+  expect_lt(mean(apply(result$predicted_ADT, 1, sd) / apply(compute_clr(data$ADT), 1, sd)), 0.15)
+  expect_warning(model <- train_adt(shuffled), class = "neuromdavis_skill_warning")
+  expect_warning(predict(model, data["RNA"]), class = "neuromdavis_skill_warning")
+  expect_output(print(model), "no held-out skill")
 })

@@ -1,6 +1,6 @@
 //! Jobs of cross-modal prediction.
 
-use compute::{Cpu, Result, random};
+use compute::{Context, Cpu, Result, random};
 use extendr_api::prelude::*;
 use ml::device::Workload;
 use ml::regression::{Hyperparameter, Method, Preset, Setting, Settings};
@@ -8,8 +8,8 @@ use ndarray::Array2;
 use neuromdavis_core::assay::{Assay, LoadedCells};
 use neuromdavis_core::integrate::Design;
 use neuromdavis_core::prediction::{
-    self as core, Attribution, CellGroups, Goal, Input, Job, Model, ModelSummary, Part, Prediction,
-    PredictionOptions, Scores, TargetAssay,
+    self as core, Attribution, CellGroups, Goal, Input, IntervalOptions, Job, LinkAssay, MeasuredCells,
+    Model, ModelSummary, Part, Prediction, PredictionOptions, Query, Scores, TargetAssay, TestedBatches,
 };
 use neuromdavis_core::{format, preprocess};
 
@@ -73,6 +73,7 @@ requests! {
         design: Design,
         is_out_of_fold: bool,
         calibrates: bool,
+        keeps_model: bool,
     }
 
     struct MemoryRequest {
@@ -84,6 +85,24 @@ requests! {
         execution: Execution,
         task: Task,
         layout: Option<ResultLayout>,
+        calibration: Option<QueryCalibration>,
+    }
+
+    /// How a query's intervals are adjusted to its experiment.
+    struct QueryCalibration {
+        measured_cells: Indices,
+        measured_values: Array2<f32>,
+        max_shift: f32,
+        experiment_variation: f64,
+        pools_features: bool,
+    }
+
+    struct LinksRequest {
+        execution: Execution,
+        target: Modality,
+        modality: Modality,
+        genes: Indices,
+        peaks: Indices,
     }
 
     struct PredictRequest {
@@ -92,6 +111,7 @@ requests! {
         modalities: Vec<Modality>,
         batches: Option<Indices>,
         layout: ResultLayout,
+        calibration: Option<QueryCalibration>,
     }
 
     struct ExplainRequest {
@@ -124,10 +144,39 @@ impl Task {
             groups: self.groups.as_ref().map(|groups| &groups.0[..]),
             design: &self.design,
             calibrates: self.calibrates,
+            keeps_model: self.keeps_model,
             seed,
         };
         let goal = if self.is_out_of_fold { Goal::OutOfFold } else { Goal::Model };
         run(&job, &PredictionOptions::from_settings(&self.method, &self.control.0)?, goal)
+    }
+}
+
+impl QueryCalibration {
+    /// Returns each batch's shift, and the number of cells with each kind of adjustment.
+    fn adjust_intervals(
+        self,
+        execution: &Execution,
+        model: &Model,
+        batches: &TestedBatches,
+        layout: &ResultLayout,
+        prediction: &mut Prediction,
+    ) -> Result<Robj> {
+        let Self { measured_cells, measured_values, experiment_variation, pools_features, .. } = self;
+        let measured = MeasuredCells { cells: measured_cells.0, values: measured_values };
+        let query = Query { batches, measured: &measured, features: &layout.features.0 };
+        let coverage = layout.coverage.expect("a calibration has a coverage");
+        let options = IntervalOptions { coverage, experiment_variation, pools_features };
+        let summary = execution.run_interruptible(|progress| {
+            core::adjust_intervals(model, prediction, &query, &options, progress)
+        })?;
+        let count_cells = |flags: Vec<bool>| flags.into_iter().map(i32::from).sum::<i32>();
+        Ok(list!(
+            shifts = to_r_doubles(batches.shifts.values()),
+            allowance_count = count_cells(summary.has_allowance),
+            recalibrated_count = count_cells(summary.is_recalibrated)
+        )
+        .into())
     }
 }
 
@@ -178,10 +227,10 @@ fn select_variable_features(request: Robj) -> List {
     })
 }
 
-/// Returns the scores, with a model or, out of fold, with the predictions if the request has a `layout`.
+/// Returns the scores, the model if one is kept and, out of fold, the predictions if there is also a `layout`.
 #[extendr]
 fn train_predictor(request: Robj) -> List {
-    run_job(request, |TrainRequest { execution, task, layout }| {
+    run_job(request, |TrainRequest { execution, task, layout, calibration }| {
         task.with_job(execution.seed(), |job, options, goal| {
             let cells = job.target.assay.list_present_cells().len();
             let is_wide = options.methods.iter().any(Method::has_hidden_layers);
@@ -193,15 +242,27 @@ fn train_predictor(request: Robj) -> List {
             let result = run_on_device!(execution, workload, |context| core::train_predictor(
                 context, job, options, goal
             ))?;
-            let prediction = result
-                .prediction
-                .zip(layout)
-                .map(|(prediction, layout)| to_r_prediction(&execution, prediction, layout));
+            let mut prediction = Robj::default();
+            if let Some(((mut values, layout), (model, _))) =
+                result.prediction.zip(layout).zip(result.model.as_ref())
+            {
+                let adjust = |calibration: QueryCalibration| {
+                    let max_shift = calibration.max_shift;
+                    let batches = run_on_device!(execution, workload, |context| TestedBatches::from_job(
+                        context, job, options, max_shift
+                    ))?;
+                    calibration.adjust_intervals(&execution, model, &batches, &layout, &mut values)
+                };
+                let adjustments = calibration.map(adjust).transpose()?.unwrap_or_default();
+                prediction =
+                    list!(result = to_r_prediction(&execution, values, layout)?, adjustments = adjustments)
+                        .into();
+            }
             let model = result.model.map(|(model, summary)| to_r_model(model, &summary, options));
             Ok(list!(
                 scores = to_r_scores(&result.scores),
                 batches = to_r_batch_report(&result.batches),
-                prediction = prediction.transpose()?.map(Robj::from).unwrap_or_default(),
+                prediction = prediction,
                 model = model.map(Robj::from).unwrap_or_default()
             ))
         })
@@ -210,13 +271,40 @@ fn train_predictor(request: Robj) -> List {
 
 #[extendr]
 fn predict_modality(request: Robj) -> List {
-    run_job(request, |PredictRequest { execution, state, modalities, batches, layout }| {
+    run_job(request, |PredictRequest { execution, state, modalities, batches, layout, calibration }| {
         let (model, assays) = (format::decode_predictor(state.as_bytes())?, to_assays(&modalities));
         let workload = Workload::Applying { cell_count: layout.index_of_cell.0.len() };
         let batches = batches.as_ref().map(|batches| &batches.0[..]);
-        let prediction =
+        let mut prediction =
             run_on_device!(execution, workload, |context| model.predict(context, &assays, batches))?;
-        to_r_prediction(&execution, prediction, layout)
+        let adjust = |calibration: QueryCalibration| {
+            let max_shift = calibration.max_shift;
+            let batches = execution.run_interruptible(|progress| {
+                TestedBatches::from_query(&model, &assays, batches, max_shift, progress)
+            })?;
+            calibration.adjust_intervals(&execution, &model, &batches, &layout, &mut prediction)
+        };
+        let adjustments = calibration.map(adjust).transpose()?.unwrap_or_default();
+        Ok(list!(result = to_r_prediction(&execution, prediction, layout)?, adjustments = adjustments))
+    })
+}
+
+/// Returns the correlation and the p-value of each pair of a gene and a peak.
+#[extendr]
+fn score_links(request: Robj) -> List {
+    run_job(request, |LinksRequest { execution, target, modality, genes, peaks }| {
+        let (pairs, seed) = (Vec::from_iter(genes.0.into_iter().zip(peaks.0)), execution.seed());
+        let assays = [target.as_assay(), modality.as_assay()];
+        let [genes, peaks] = [(&assays[0], &target), (&assays[1], &modality)].map(|(assay, modality)| {
+            LinkAssay { assay, normalization: modality.get_encoder_options().normalization }
+        });
+        let scores = execution.run_interruptible(|progress| {
+            core::score_links(Context::new(&Cpu, progress), genes, peaks, &pairs, seed)
+        })?;
+        Ok(list!(
+            correlation = to_r_doubles(scores.iter().map(|score| &score.correlation)),
+            p_value = to_r_doubles(scores.iter().map(|score| &score.p_value))
+        ))
     })
 }
 
@@ -340,5 +428,6 @@ extendr_module! {
     fn select_variable_features;
     fn train_predictor;
     fn predict_modality;
+    fn score_links;
     fn explain_predictor;
 }

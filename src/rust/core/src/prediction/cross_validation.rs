@@ -30,6 +30,8 @@ pub struct FoldResult {
     pub trials: Vec<Array2<f32>>,
     pub trial_targets: Array2<f32>,
     pub trial_distances: Vec<f32>,
+    /// From `measure_training_distance`.
+    pub training_distance: f32,
 }
 
 /// The result of one regressor, or of the smoother, in one fold.
@@ -127,8 +129,8 @@ impl<B: Backend> Trainer<'_, B> {
         mut candidates: Vec<Candidate>,
     ) -> Result<FoldResult> {
         let profiles = gather_rows(fold.profiles.view(), &fold.get_held_out_rows());
-        let (smoothed, distances) =
-            self.fit_smoother(fold)?.0.predict(profiles.view(), self.context.progress)?;
+        let smoother = self.fit_smoother(fold)?.0;
+        let (smoothed, distances) = smoother.predict(profiles.view(), self.context.progress)?;
         candidates.push(self.tune_candidate(fold, &[Hyperparameter::None], smoothed.view()).0);
         let (validation_distances, test_distances) = distances.split_at(fold.rows.validation.len());
         let (gates, relative_distances) =
@@ -155,6 +157,7 @@ impl<B: Backend> Trainer<'_, B> {
             trials: candidates.into_iter().map(|candidate| candidate.trial).collect(),
             trial_targets: gather_rows(fold.targets.view(), &trial_rows),
             trial_distances: take_evenly(test_distances, MAX_TUNING_CELL_COUNT),
+            training_distance: self.measure_training_distance(fold, &smoother)?,
         })
     }
 }

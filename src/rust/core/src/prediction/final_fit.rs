@@ -18,6 +18,8 @@ pub struct ModelSummary {
     pub component_count: usize,
     pub marker_count: usize,
     pub target_rank: usize,
+    /// A cell's distance under this model, over its distance under the folds' models, which have fewer prototypes.
+    pub distance_ratio: f32,
 }
 
 impl<B: Backend> Trainer<'_, B> {
@@ -91,6 +93,12 @@ impl<B: Backend> Trainer<'_, B> {
         };
         members.push(last);
 
+        let fold_distance =
+            results.iter().map(|result| result.training_distance).sum::<f32>() / results.len() as f32;
+        let distance_ratio = self.measure_training_distance(&whole, &smoother)? / fold_distance;
+        let mut gate =
+            DistanceGate::fit(results.iter().flat_map(|result| result.trial_distances.clone()).collect());
+        gate.median_distance *= distance_ratio;
         let used_ranks =
             (0..tuned.len()).filter(|&index| is_used(index)).map(|index| tuned[index].get_rank());
         let summary = ModelSummary {
@@ -101,6 +109,7 @@ impl<B: Backend> Trainer<'_, B> {
             component_count: whole.selector.components.len(),
             marker_count: whole.selector.markers.len(),
             target_rank: used_ranks.max().unwrap_or(0).min(rank),
+            distance_ratio,
         };
         let prototypes = Prototypes {
             profiles: average(&whole.profiles),
@@ -109,9 +118,7 @@ impl<B: Backend> Trainer<'_, B> {
             alignment: Default::default(),
             shrinkage_factors: tuned[methods.len()].get_shrinkage_factors(rank),
             weight: smoother_weight,
-            gate: DistanceGate::fit(
-                results.iter().flat_map(|result| result.trial_distances.clone()).collect(),
-            ),
+            gate,
         };
         let head = Head {
             features: results[0].part.features.clone(),

@@ -8,12 +8,15 @@ use ml::regression::{Method, Output, RegressionModel, TrainingData};
 use ndarray::Array2;
 use rayon::prelude::*;
 
-use super::input_selection::InputSelector;
+use super::blend::DistanceGate;
+use super::input_selection::{InputSelector, select_inputs};
 use super::inputs::{FeatureSample, Inputs, MAX_SAMPLE_CELL_COUNT};
 use super::profiles::fit_projection;
 use super::splits::Split;
 use super::targets::{TargetBasis, Targets};
 use super::{PredictionOptions, find_indices, stream, take_evenly};
+
+const DISTANCE_SAMPLE_CELL_COUNT: usize = 1000;
 
 /// What every fold of a job is fitted with.
 pub struct Trainer<'a, B: Backend> {
@@ -74,7 +77,7 @@ impl<B: Backend> Trainer<'_, B> {
         let fitted: Vec<_> =
             splits.par_iter().zip(&mut scores).map(fit_transformations).collect::<Result<_>>()?;
         let selectors = Vec::from_iter(fitted.iter().map(|(selector, _)| selector));
-        let selected = inputs.select_inputs(context.progress, &selectors, &targets.cells)?;
+        let selected = select_inputs(inputs, context.progress, &selectors, &targets.cells)?;
         let components = gather_rows(inputs.components.view(), &targets.cells);
         let build_fold =
             |(split, (selector, projection), basis, inputs, targets): (&Split, (_, Array2<f32>), _, _, _)| {
@@ -111,6 +114,13 @@ impl<B: Backend> Trainer<'_, B> {
             TrainingData { inputs: inputs.view(), component_count, targets: targets.view(), bag_count };
         let stream_id = stream::FIRST_REGRESSOR * (1 + method.get_stream_id()) + fold.rows.fold as u64;
         method.fit(self.context, &data, outputs, &mut random::create_rng(self.seed, stream_id))
+    }
+
+    /// The median distance of a fold's training cells from the prototypes that were fitted on them.
+    pub fn measure_training_distance(&self, fold: &FoldData, smoother: &PrototypeSmoother) -> Result<f32> {
+        let profiles =
+            gather_rows(fold.profiles.view(), &take_evenly(&fold.rows.train, DISTANCE_SAMPLE_CELL_COUNT));
+        Ok(DistanceGate::fit(smoother.predict(profiles.view(), self.context.progress)?.1).median_distance)
     }
 
     pub fn fit_smoother(

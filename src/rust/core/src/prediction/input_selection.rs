@@ -3,12 +3,13 @@
 
 use compute::cpu::multiply_matrices;
 use compute::rows::{gather_rows, scatter_rows};
-use compute::{Backend, CsrMatrix, GemmOperand, Result};
+use compute::{Backend, CsrMatrix, GemmOperand, Progress, Result};
 use ml::linalg::solve_positive_definite;
-use ndarray::{Array1, Array2, ArrayView2, ArrayViewMut2, Axis, Zip};
+use ndarray::{Array1, Array2, ArrayView2, ArrayViewMut2, Axis, Zip, s};
 
 use super::inputs::{FeatureSample, Inputs, gather_columns};
 use super::{PredictionOptions, Weighting};
+use crate::preprocess::NormalizedMatrix;
 
 /// The ridge penalty on standardized components, which are collinear between modalities.
 const RIDGE_LAMBDA: f64 = 0.02;
@@ -106,6 +107,42 @@ impl InputSelector {
             }
         });
     }
+}
+
+/// The regression inputs of `cells` under each selector. Reads each assay once.
+pub fn select_inputs(
+    inputs: &Inputs,
+    progress: &Progress,
+    selectors: &[&InputSelector],
+    cells: &[u32],
+) -> Result<Vec<Array2<f32>>> {
+    let select_components = |selector: &&InputSelector| {
+        gather_columns(&inputs.components, cells, &selector.components, selector.get_width())
+    };
+    let mut selected = Vec::from_iter(selectors.iter().map(select_components));
+    for (modality, (assay, encoder)) in inputs.modalities.iter().enumerate() {
+        if selectors.iter().all(|selector| selector.get_markers(modality).next().is_none()) {
+            continue;
+        }
+        let block_size = assay.block_size();
+        for (start, cells) in (0..).step_by(block_size).zip(cells.chunks(block_size)) {
+            progress.check()?;
+            let NormalizedMatrix { rows, panels } = encoder.scale_features(&assay.load(cells)?);
+            // An unmeasured feature is at its mean, so nothing is subtracted from its zero.
+            let centers = panels.mask() * &encoder.scaler.center;
+            let range = start..start + cells.len();
+            for (selector, out) in selectors.iter().zip(&mut selected) {
+                selector.write_markers(
+                    out.slice_mut(s![range.clone(), ..]),
+                    modality,
+                    &rows,
+                    &centers,
+                    &panels.panel_of_cell,
+                );
+            }
+        }
+    }
+    Ok(selected)
 }
 
 /// Multipliers that give the columns of `scores` a total variance of one, and the residuals of a ridge

@@ -6,12 +6,11 @@ use std::sync::Arc;
 
 use compute::random::{self, Rng};
 use compute::rows::{build_rows, hstack};
-use compute::{Backend, Context, CsrMatrix, Progress, Result};
+use compute::{Backend, Context, CsrMatrix, Result};
 use ml::linalg::Moments;
-use ndarray::{Array1, Array2, s};
+use ndarray::{Array1, Array2};
 
 use super::batches::TrainingBatches;
-use super::input_selection::InputSelector;
 use super::{Job, stream};
 use crate::assay::{Assay, LoadedCells};
 use crate::encoder::{Encoder, EncoderOptions, Purpose};
@@ -129,42 +128,6 @@ impl<'a> Inputs<'a> {
     fn get_columns(&self, modality: usize) -> Range<usize> {
         let start = self.modalities[..modality].iter().map(|(_, encoder)| encoder.rank()).sum();
         start..start + self.modalities[modality].1.rank()
-    }
-
-    /// The regression inputs of `cells` under each selector. Reads each assay once.
-    pub fn select_inputs(
-        &self,
-        progress: &Progress,
-        selectors: &[&InputSelector],
-        cells: &[u32],
-    ) -> Result<Vec<Array2<f32>>> {
-        let select_components = |selector: &&InputSelector| {
-            gather_columns(&self.components, cells, &selector.components, selector.get_width())
-        };
-        let mut inputs = Vec::from_iter(selectors.iter().map(select_components));
-        for (modality, (assay, encoder)) in self.modalities.iter().enumerate() {
-            if selectors.iter().all(|selector| selector.get_markers(modality).next().is_none()) {
-                continue;
-            }
-            let block_size = assay.block_size();
-            for (start, cells) in (0..).step_by(block_size).zip(cells.chunks(block_size)) {
-                progress.check()?;
-                let NormalizedMatrix { rows, panels } = encoder.scale_features(&assay.load(cells)?);
-                // An unmeasured feature is at its mean, so nothing is subtracted from its zero.
-                let centers = panels.mask() * &encoder.scaler.center;
-                let range = start..start + cells.len();
-                for (selector, out) in selectors.iter().zip(&mut inputs) {
-                    selector.write_markers(
-                        out.slice_mut(s![range.clone(), ..]),
-                        modality,
-                        &rows,
-                        &centers,
-                        &panels.panel_of_cell,
-                    );
-                }
-            }
-        }
-        Ok(inputs)
     }
 }
 

@@ -1,21 +1,22 @@
-//! Conformal prediction intervals, calibrated on the test cells of the folds.
+//! The bounds of prediction intervals.
 
 use std::sync::Arc;
 
-use compute::{Error, Progress, Result};
-use ml::model_selection::conformal::Calibration;
-use ndarray::{Array2, s};
+use compute::{Progress, Result};
+use ml::model_selection::conformal::{Calibration, Recalibration};
 use rayon::prelude::*;
 
-use super::cross_validation::FoldResult;
-use super::targets::Targets;
-use super::{Prediction, take_evenly};
-
-const MIN_CALIBRATION_CELL_COUNT: usize = 1000;
-const MAX_CALIBRATION_CELL_COUNT: usize = 10_000;
-const MAX_CALIBRATION_VALUE_COUNT: usize = 4_000_000;
+/// How one target's intervals differ from those of cells like the training cells.
+#[derive(Clone)]
+pub enum Adjustment {
+    /// The half-width of the variation between experiments.
+    Allowance(f64),
+    /// From cells of the same experiment whose target was measured.
+    Recalibration(Recalibration),
+}
 
 /// The intervals of some cells and features.
+#[derive(Clone)]
 pub struct IntervalPart {
     pub cells: Vec<u32>,
     /// For each target of the calibration, its feature, or `u32::MAX` if it was not requested.
@@ -23,109 +24,76 @@ pub struct IntervalPart {
     /// `None` for cells with no input, whose interval is the range of the measured values.
     pub relative_distances: Option<Vec<f32>>,
     pub calibration: Arc<Calibration>,
+    /// For each target, or empty for cells like the training cells.
+    pub adjustments: Vec<Adjustment>,
 }
 
-pub fn get_max_calibration_cell_count(feature_count: usize) -> usize {
-    (MAX_CALIBRATION_VALUE_COUNT / feature_count)
-        .clamp(MIN_CALIBRATION_CELL_COUNT, MAX_CALIBRATION_CELL_COUNT)
-}
-
-/// Calibrates on the test cells whose row in their fold satisfies `is_included`.
-pub fn calibrate(
-    results: &[FoldResult],
-    targets: &Targets,
-    is_included: impl Fn(u32) -> bool,
-    progress: &Progress,
-) -> Result<Calibration> {
-    let list_rows = |(fold, result): (usize, &FoldResult)| {
-        (0..result.part.cells.len() as u32).filter(|&row| is_included(row)).map(move |row| (fold, row))
-    };
-    let rows = Vec::from_iter(results.iter().enumerate().flat_map(list_rows));
-    let rows = take_evenly(&rows, get_max_calibration_cell_count(targets.columns.len()));
-    let [mut predicted, mut measured] = [(); 2].map(|()| Array2::zeros((targets.columns.len(), rows.len())));
-    let mut distances = Vec::new();
-    for rows in rows.chunk_by(|a, b| a.0 == b.0).flat_map(|rows| rows.chunks(128)) {
-        progress.check()?;
-        let (result, start) = (&results[rows[0].0], distances.len());
-        let rows = Vec::from_iter(rows.iter().map(|&(_, row)| row));
-        let (cells, values) = result.part.expand_rows(&rows);
-        predicted.slice_mut(s![.., start..start + rows.len()]).assign(&values.t());
-        let values = targets.read(&cells)?;
-        for row in 0..rows.len() {
-            values.entries(row).for_each(|(feature, value)| measured[[feature, start + row]] = value);
+impl IntervalPart {
+    pub fn select_rows(&self, rows: &[usize], adjustments: Vec<Adjustment>) -> Self {
+        let select_distances = |distances: &Vec<f32>| rows.iter().map(|&row| distances[row]).collect();
+        Self {
+            cells: rows.iter().map(|&row| self.cells[row]).collect(),
+            features: self.features.clone(),
+            relative_distances: self.relative_distances.as_ref().map(select_distances),
+            calibration: self.calibration.clone(),
+            adjustments,
         }
-        distances.extend(rows.iter().map(|&row| result.relative_distances[row as usize]));
     }
-    Ok(Calibration::fit(predicted.view(), measured.view(), &distances))
-}
 
-/// Intervals for the test cells that are among the sorted `cells`. Each half is calibrated on the other.
-pub fn calibrate_out_of_fold(
-    results: &[FoldResult],
-    targets: &Targets,
-    cells: &[u32],
-    progress: &Progress,
-) -> Result<Vec<IntervalPart>> {
-    let calibrate_half = |half: usize| {
-        let calibration = Arc::new(calibrate(results, targets, |row| row as usize % 2 != half, progress)?);
-        let tested = results.iter().flat_map(|result| {
-            result.part.cells.iter().zip(&result.relative_distances).skip(half).step_by(2)
-        });
-        let (cells, distances) = tested.filter(|(cell, _)| cells.binary_search(cell).is_ok()).unzip();
-        Ok(IntervalPart {
-            cells,
-            features: targets.columns.clone(),
-            relative_distances: Some(distances),
-            calibration,
-        })
-    };
-    (0..2).map(calibrate_half).collect()
-}
+    pub fn get_row_scale(&self, row: usize) -> Option<f32> {
+        self.relative_distances.as_ref().map(|distances| self.calibration.get_row_scale(distances[row]))
+    }
 
-impl Prediction {
-    /// Writes the bounds around `values`, which are the result of `write_values`.
+    pub fn compute_bounds(
+        &self,
+        target: usize,
+        value: f64,
+        row_scale: Option<f32>,
+        coverage: f64,
+    ) -> (f64, f64) {
+        let calibration = &self.calibration.targets[target];
+        let (min, max) = calibration.value_range;
+        match (self.adjustments.get(target), row_scale) {
+            (_, None) => (value.min(min.into()), value.max(max.into())),
+            (Some(Adjustment::Recalibration(recalibration)), _) => {
+                recalibration.compute_bounds(value, coverage)
+            }
+            (Some(&Adjustment::Allowance(allowance)), Some(row_scale)) => {
+                calibration.compute_bounds(value, row_scale, allowance, coverage)
+            }
+            (None, Some(row_scale)) => calibration.compute_bounds(value, row_scale, 0.0, coverage),
+        }
+    }
+
+    /// In `values` and both bounds, each cell's `feature_count` features are contiguous.
     pub fn write_bounds(
         &self,
         coverage: f64,
+        feature_count: usize,
         values: &[f64],
-        lower: &mut [f64],
-        upper: &mut [f64],
+        (lower, upper): (&mut [f64], &mut [f64]),
         progress: &Progress,
     ) -> Result<()> {
-        if self.intervals.is_empty() && !values.is_empty() {
-            return Err(Error::Input(
-                "A model saved by version 0.1.1 does not support `interval`. Train it again.".into(),
-            ));
+        if self.cells.is_empty() || self.features.iter().all(|&feature| feature == u32::MAX) {
+            return Ok(());
         }
-        for IntervalPart { cells, features, relative_distances, calibration } in &self.intervals {
-            if cells.is_empty() || features.iter().all(|&feature| feature == u32::MAX) {
-                continue;
+        self.calibration.check_coverage(coverage)?;
+        let mut row_of_cell = vec![None; values.len() / feature_count];
+        self.cells.iter().enumerate().for_each(|(row, &cell)| row_of_cell[cell as usize] = Some(row));
+        let columns = (
+            values.par_chunks(feature_count),
+            lower.par_chunks_mut(feature_count),
+            upper.par_chunks_mut(feature_count),
+            row_of_cell,
+        );
+        columns.into_par_iter().try_for_each(|(values, lower, upper, row)| {
+            let Some(row) = row else { return Ok(()) };
+            let row_scale = self.get_row_scale(row);
+            for (target, feature) in self.features.iter().map(|&feature| feature as usize).enumerate() {
+                let Some(&value) = values.get(feature) else { continue };
+                (lower[feature], upper[feature]) = self.compute_bounds(target, value, row_scale, coverage);
             }
-            calibration.check_coverage(coverage)?;
-            let mut row_of_cell = vec![None; self.relative_distances.len()];
-            cells.iter().enumerate().for_each(|(row, &cell)| row_of_cell[cell as usize] = Some(row));
-            let width = self.feature_count;
-            let columns = (
-                values.par_chunks(width),
-                lower.par_chunks_mut(width),
-                upper.par_chunks_mut(width),
-                row_of_cell,
-            );
-            columns.into_par_iter().try_for_each(|(values, lower, upper, row)| {
-                let Some(row) = row else { return Ok(()) };
-                let row_scale =
-                    relative_distances.as_ref().map(|distances| calibration.get_row_scale(distances[row]));
-                for (&feature, target) in features.iter().zip(&calibration.targets) {
-                    let (feature, (min, max)) = (feature as usize, target.value_range);
-                    let Some(&value) = values.get(feature) else { continue };
-                    (lower[feature], upper[feature]) = match row_scale {
-                        Some(row_scale) => target.compute_bounds(value, row_scale, coverage),
-                        None => (value.min(min.into()), value.max(max.into())),
-                    };
-                }
-                progress.check()
-            })?;
-        }
-        Ok(())
+            progress.check()
+        })
     }
 }

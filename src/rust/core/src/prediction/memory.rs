@@ -2,9 +2,9 @@
 
 use ml::regression::{Method, ProblemShape};
 
+use super::calibration::get_max_calibration_cell_count;
 use super::cross_validation::{MAX_CONCURRENT_WORKSPACE, MAX_TUNING_CELL_COUNT};
 use super::inputs::{MAX_SAMPLE_CELL_COUNT, MAX_SAMPLE_ENTRY_COUNT};
-use super::intervals::get_max_calibration_cell_count;
 use super::targets::choose_rank;
 use super::train::{SUFFICIENT_TEST_CELL_COUNT, list_input_subsets};
 use super::{Goal, Job, PredictionOptions};
@@ -82,7 +82,10 @@ pub fn estimate_memory(job: &Job, options: &PredictionOptions, goal: Goal, threa
     let training_phase = inputs + refitted_inputs + 4.0 * (folds + results + head_count * models + transient);
 
     // The working structs, their bytes, and R's copy of those.
-    let serializing_phase =
-        if goal == Goal::Model { 3.0 * (loadings + 4.0 * head_count * models) } else { 0.0 };
+    let serializing_phase = if goal == Goal::Model || job.keeps_model {
+        3.0 * (loadings + 4.0 * head_count * models)
+    } else {
+        0.0
+    };
     encoding_phase.max(training_phase).max(serializing_phase)
 }

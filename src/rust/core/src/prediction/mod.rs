@@ -7,19 +7,23 @@
 mod attribution;
 mod batches;
 pub(crate) mod blend;
+mod calibration;
 mod cross_validation;
 mod final_fit;
 mod fold;
 pub(crate) mod input_selection;
 mod inputs;
 mod intervals;
+mod links;
 mod memory;
 pub(crate) mod model;
 mod options;
 mod output;
 mod profiles;
 mod query_batches;
+mod query_intervals;
 mod score;
+mod shift;
 mod splits;
 pub(crate) mod targets;
 #[cfg(test)]
@@ -29,11 +33,14 @@ mod train;
 pub use attribution::{Attribution, CellGroups, explain_predictions};
 pub use final_fit::ModelSummary;
 pub use inputs::Input;
+pub use links::{LinkAssay, LinkScore, score_links};
 pub use memory::estimate_memory;
 pub use model::Model;
 pub use options::{PredictionOptions, Weighting};
 pub use output::{Part, Prediction};
+pub use query_intervals::{IntervalOptions, IntervalSummary, MeasuredCells, Query, adjust_intervals};
 pub use score::Scores;
+pub use shift::TestedBatches;
 pub use targets::TargetAssay;
 pub use train::{Goal, Job, TrainingResult, train_predictor};
 
@@ -44,6 +51,7 @@ mod stream {
     pub const SPLITS: u64 = 2;
     pub const CLUSTERS: u64 = 3;
     pub const ATTRIBUTION: u64 = 4;
+    pub const LINKS: u64 = 5;
     pub const FIRST_REGRESSOR: u64 = 1000;
 }
 

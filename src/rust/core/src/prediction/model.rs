@@ -11,11 +11,11 @@ use ml::regression::smoother::PrototypeSmoother;
 use ndarray::{Array1, Array2, ArrayView2};
 
 use super::blend::{BlendWeight, DistanceGate};
-use super::input_selection::InputSelector;
+use super::input_selection::{InputSelector, select_inputs};
 use super::inputs::Inputs;
 use super::intervals::IntervalPart;
+use super::output::{Part, Prediction};
 use super::targets::TargetBasis;
-use super::{Part, Prediction};
 use crate::assay::Assay;
 use crate::encoder::Encoder;
 use crate::integrate::AlignmentOptions;
@@ -102,7 +102,7 @@ impl Head {
         let selectors = Vec::from_iter(self.members.iter().map(|member| &member.selector));
         let components = gather_rows(inputs.components.view(), cells);
         Ok(HeadInputs {
-            inputs: inputs.select_inputs(progress, &selectors, cells)?,
+            inputs: select_inputs(inputs, progress, &selectors, cells)?,
             profiles: multiply_matrices(components.view(), self.prototypes.projection.view()),
         })
     }
@@ -168,7 +168,13 @@ impl Head {
         if let Some(calibration) = &self.calibration {
             let (cells, features, calibration) =
                 (cells.to_vec(), self.features.clone(), Arc::new(calibration.clone()));
-            out.intervals.push(IntervalPart { cells, features, relative_distances, calibration });
+            out.intervals.push(IntervalPart {
+                cells,
+                features,
+                relative_distances,
+                calibration,
+                adjustments: Vec::new(),
+            });
         }
     }
 }

@@ -2,10 +2,11 @@
 
 use compute::cpu::multiply_matrices;
 use compute::rows::gather_rows;
-use compute::{Progress, Result};
+use compute::{Error, Progress, Result};
 use ndarray::{Array2, ArrayView2, Axis, s};
 use rayon::prelude::*;
 
+use super::find_indices;
 use super::intervals::IntervalPart;
 use super::targets::TargetBasis;
 
@@ -118,6 +119,38 @@ impl Prediction {
             intervals: self.intervals.into_iter().map(arrange_intervals).collect(),
             relative_distances,
         }
+    }
+
+    /// The dense values of the sorted `cells`.
+    pub(super) fn expand_cells(&self, cells: &[u32]) -> Array2<f32> {
+        let mut out = Array2::zeros((cells.len(), self.feature_count));
+        for part in self.parts.iter().filter(|_| !cells.is_empty()) {
+            let (part_cells, values) = part.expand_rows(&find_indices(cells, &part.cells));
+            for (row, values) in find_indices(&part_cells, cells).into_iter().zip(values.rows()) {
+                (part.features.iter().zip(values))
+                    .for_each(|(&feature, x)| out[[row as usize, feature as usize]] += x);
+            }
+        }
+        out
+    }
+
+    /// Writes the bounds around `values`, which are the result of `write_values`.
+    pub fn write_bounds(
+        &self,
+        coverage: f64,
+        values: &[f64],
+        lower: &mut [f64],
+        upper: &mut [f64],
+        progress: &Progress,
+    ) -> Result<()> {
+        if self.intervals.is_empty() && !values.is_empty() {
+            return Err(Error::Input(
+                "A model saved by version 0.1.1 does not support `interval`. Train it again.".into(),
+            ));
+        }
+        (self.intervals.iter()).try_for_each(|part| {
+            part.write_bounds(coverage, self.feature_count, values, (lower, upper), progress)
+        })
     }
 
     /// Writes the prediction to `out`, in which each cell's features are contiguous.

@@ -51,6 +51,7 @@ fn run_job(
         groups: None,
         design: &Design::default(),
         calibrates: true,
+        keeps_model: false,
         seed: 1,
     };
     train_predictor(

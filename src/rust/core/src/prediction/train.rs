@@ -7,11 +7,11 @@ use compute::{Backend, Context, Error, Result, random};
 use ml::model_selection::{exclude_rows, split_into_folds};
 use ml::regression::Method;
 
+use super::calibration::{calibrate, calibrate_out_of_fold};
 use super::cross_validation::FoldResult;
 use super::final_fit::ModelSummary;
 use super::fold::Trainer;
 use super::inputs::{Inputs, MIN_CELL_COUNT};
-use super::intervals::{calibrate, calibrate_out_of_fold};
 use super::model::Head;
 use super::splits::{Split, find_originals};
 use super::targets::Targets;
@@ -33,6 +33,8 @@ pub struct Job<'a> {
     pub design: &'a Design,
     /// Whether prediction intervals are calibrated.
     pub calibrates: bool,
+    /// Whether `Goal::OutOfFold` also fits a model on all the cells.
+    pub keeps_model: bool,
     pub seed: u64,
 }
 
@@ -44,7 +46,7 @@ pub enum Goal {
 }
 
 pub struct TrainingResult {
-    /// For `Goal::Model`.
+    /// For `Goal::Model`, or with `Job::keeps_model`.
     pub model: Option<(Model, ModelSummary)>,
     /// For `Goal::OutOfFold`.
     pub prediction: Option<Prediction>,
@@ -105,7 +107,7 @@ pub fn train_predictor<B: Backend>(
     let cell_count = assay.columns.len();
     let (mut scores, mut prediction) =
         (Scores::new(cell_count, features.len()), Prediction::new(cell_count, features.len()));
-    let (mut heads, mut summary) = (Vec::new(), None);
+    let (mut heads, mut summary, keeps_model) = (Vec::new(), None, goal == Goal::Model || job.keeps_model);
     for (index, (plan, mut results)) in plans.iter().zip(results).enumerate() {
         let unmeasured = exclude_rows(&plan.routed_cells, &plan.targets.cells);
         // Every panel's first head also gives the training mean to cells that no head can predict.
@@ -114,10 +116,11 @@ pub fn train_predictor<B: Backend>(
         let is_first = std::ptr::eq(panel[0], plan);
         let all_cells = Vec::from_iter((0..cell_count as u32).filter(|_| is_first));
         let unrouted = panel.iter().fold(all_cells, |cells, plan| exclude_rows(&cells, &plan.routed_cells));
-        let needs_head = goal == Goal::Model || !unmeasured.is_empty() || !unrouted.is_empty();
+        let needs_head = keeps_model || !unmeasured.is_empty() || !unrouted.is_empty();
         let mut fitted = fit_plan(&trainer, plan, &mut results, needs_head, goal)?;
-        if let Some((head, _)) = fitted.as_mut().filter(|_| job.calibrates) {
-            head.calibration = Some(calibrate(&results, &plan.targets, |_| true, context.progress)?);
+        if let Some((head, summary)) = fitted.as_mut().filter(|_| job.calibrates) {
+            head.calibration =
+                Some(calibrate(&results, &plan.targets, |_| true, summary.distance_ratio, context.progress)?);
         }
         if goal == Goal::OutOfFold && job.calibrates {
             prediction.intervals.extend(calibrate_out_of_fold(
@@ -144,7 +147,8 @@ pub fn train_predictor<B: Backend>(
         if goal == Goal::OutOfFold {
             head.predict(context, &inputs, &unmeasured, None, &mut prediction)?;
             head.predict_mean(&unrouted, &mut prediction);
-        } else {
+        }
+        if keeps_model {
             heads.push(head);
             summary = summary.or((index == 0).then_some(head_summary));
         }

@@ -5,7 +5,7 @@
 //! held-out rows.
 
 use compute::{Error, Result};
-use ndarray::{Array1, ArrayView1, ArrayView2};
+use ndarray::{Array1, ArrayView1, ArrayView2, Zip};
 use rayon::prelude::*;
 
 const KNOT_COUNT: usize = 12;
@@ -37,11 +37,61 @@ pub struct Calibration {
     pub row_count: usize,
 }
 
+/// One target's intervals for rows whose values differ from the predictions by an offset and a gain.
+#[derive(Clone, Debug)]
+pub struct Recalibration {
+    intercept: f64,
+    slope: f64,
+    /// Of the corrected predictions.
+    target: TargetCalibration,
+}
+
+/// The fewest calibration rows that give a finite interval of this coverage.
+pub fn get_min_row_count(coverage: f64) -> usize {
+    (coverage / (1.0 - coverage) - 1e-6).ceil() as usize
+}
+
+impl Recalibration {
+    /// Regresses `measured` on `predicted`, and calibrates on the leave-one-out residuals.
+    pub fn fit(predicted: ArrayView1<f32>, measured: ArrayView1<f32>) -> Self {
+        let (x, y, count) = (predicted.mapv(f64::from), measured.mapv(f64::from), predicted.len() as f64);
+        let (x_mean, y_mean) = (x.sum() / count, y.sum() / count);
+        let centered = &x - x_mean;
+        // The prior is a slope of one, with the weight of one row.
+        let penalty = centered.dot(&centered) / count + 1e-20;
+        let squares = centered.dot(&centered) + penalty;
+        let slope = (centered.dot(&y) + penalty) / squares;
+        let leverages = centered.pow2() / squares + 1.0 / count;
+        let corrected = &y - (&y - y_mean - slope * centered) / (1.0 - leverages);
+        // Every interval spans the prediction and its correction, so a value between them has no error.
+        let outer = Zip::from(&x).and(&y).and(&corrected).map_collect(|&x, &y, &corrected| {
+            (if (y - x) * (y - corrected) <= 0.0 { corrected } else { y }) as f32
+        });
+        let (mut target, scores) =
+            TargetCalibration::fit_scales(corrected.mapv(|x| x as f32).view(), outer.view());
+        target.value_range = get_range(measured);
+        target.fit_quantiles(scores);
+        Self { intercept: y_mean - slope * x_mean, slope, target }
+    }
+
+    /// The bounds always enclose `predicted`.
+    pub fn compute_bounds(&self, predicted: f64, coverage: f64) -> (f64, f64) {
+        let corrected = self.intercept + self.slope * predicted;
+        let half_width = self.target.compute_half_width(corrected, coverage);
+        let lower = (corrected - half_width).max(self.target.get_floor(predicted));
+        (lower.min(predicted), (corrected + half_width).max(predicted))
+    }
+}
+
+fn get_range(values: ArrayView1<f32>) -> (f32, f32) {
+    values.fold((f32::MAX, f32::MIN), |(low, high), &value| (low.min(value), high.max(value)))
+}
+
 impl Calibration {
     /// `predicted` and `measured` are targets x held-out rows. A typical row has a relative distance of one.
     pub fn fit(predicted: ArrayView2<f32>, measured: ArrayView2<f32>, relative_distances: &[f32]) -> Self {
         let fit_scales = |target| TargetCalibration::fit_scales(predicted.row(target), measured.row(target));
-        let (mut targets, mut scores): (Vec<_>, Vec<_>) =
+        let (mut targets, scores): (Vec<_>, Vec<_>) =
             (0..predicted.nrows()).into_par_iter().map(fit_scales).unzip();
         let row_count = relative_distances.len();
         let mut calibration = Self {
@@ -61,15 +111,10 @@ impl Calibration {
         calibration.distance_exponent = if slope.is_finite() { slope.clamp(0.0, 1.0) } else { 0.0 };
         let row_scales: Array1<f32> =
             relative_distances.iter().map(|&d| calibration.get_row_scale(d)).collect();
-        targets.par_iter_mut().zip(&mut scores).for_each(|(target, scores)| {
-            let mut sorted = (&*scores / &row_scales).to_vec();
-            sorted.sort_unstable_by_key(|score| score.to_bits());
-            let get_quantile = |level: usize| {
-                let rank = (level * (row_count + 1)).div_ceil(QUANTILE_COUNT).min(row_count);
-                rank.checked_sub(1).map_or(0.0, |index| sorted[index])
-            };
-            target.quantiles = (1..=QUANTILE_COUNT).map(get_quantile).collect();
-        });
+        targets
+            .par_iter_mut()
+            .zip(&scores)
+            .for_each(|(target, scores)| target.fit_quantiles(scores / &row_scales));
         Self { targets, ..calibration }
     }
 
@@ -81,11 +126,11 @@ impl Calibration {
 
     /// Fails if the held-out rows are too few for a finite interval of this coverage.
     pub fn check_coverage(&self, coverage: f64) -> Result<()> {
-        let min_row_count = (coverage / (1.0 - coverage) - 1e-6).ceil();
-        if (self.row_count as f64) < min_row_count {
+        let min_row_count = get_min_row_count(coverage);
+        if self.row_count < min_row_count {
             return Err(Error::Input(format!(
-                "`interval = {coverage}` needs at least {min_row_count} calibration cells, but there are {}. \
-                 Lower `interval`, or train on more cells.",
+                "To cover `interval = {coverage}` takes at least {min_row_count} calibration cells, but there are \
+                 {}. Lower `interval`, or train on more cells.",
                 self.row_count
             )));
         }
@@ -96,9 +141,6 @@ impl Calibration {
 impl TargetCalibration {
     /// Also returns each absolute residual over its leave-one-out scale.
     fn fit_scales(predicted: ArrayView1<f32>, measured: ArrayView1<f32>) -> (Self, Array1<f32>) {
-        let get_range = |values: ArrayView1<f32>| {
-            values.fold((f32::MAX, f32::MIN), |(low, high), &value| (low.min(value), high.max(value)))
-        };
         let errors = (&predicted - &measured).abs();
         let mean_error = errors.mean().unwrap_or(0.0).max(1e-20);
         let mut calibration = Self {
@@ -126,6 +168,16 @@ impl TargetCalibration {
         (calibration, scores)
     }
 
+    fn fit_quantiles(&mut self, scores: Array1<f32>) {
+        let mut sorted = scores.to_vec();
+        sorted.sort_unstable_by_key(|score| score.to_bits());
+        let get_quantile = |level: usize| {
+            let rank = (level * (sorted.len() + 1)).div_ceil(QUANTILE_COUNT).min(sorted.len());
+            rank.checked_sub(1).map_or(0.0, |index| sorted[index])
+        };
+        self.quantiles = (1..=QUANTILE_COUNT).map(get_quantile).collect();
+    }
+
     /// The two knots around a predicted value, with their interpolation weights.
     fn locate(&self, predicted: f32) -> [(usize, f32); 2] {
         let ((low, high), last) = (self.knot_range, self.scales.len() - 1);
@@ -134,14 +186,30 @@ impl TargetCalibration {
         [(knot, 1.0 - (position - knot as f32)), (knot + 1, position - knot as f32)]
     }
 
-    /// The bounds always enclose `predicted`. Those of a target with no negative values are cut at zero.
-    pub fn compute_bounds(&self, predicted: f64, row_scale: f32, coverage: f64) -> (f64, f64) {
+    /// For a row at the typical distance.
+    pub fn compute_half_width(&self, predicted: f64, coverage: f64) -> f64 {
         let level = ((coverage * self.quantiles.len() as f64 - 1e-9).ceil() as usize).max(1);
         let scale: f32 =
             self.locate(predicted as f32).iter().map(|&(knot, weight)| weight * self.scales[knot]).sum();
-        let half_width = f64::from(self.quantiles[level - 1] * scale * row_scale);
-        let floor = if self.value_range.0 >= 0.0 { predicted.min(0.0) } else { f64::NEG_INFINITY };
-        ((predicted - half_width).max(floor), predicted + half_width)
+        f64::from(self.quantiles[level - 1] * scale)
+    }
+
+    /// The lower bound of a target with no negative values is cut at zero.
+    fn get_floor(&self, predicted: f64) -> f64 {
+        if self.value_range.0 >= 0.0 { predicted.min(0.0) } else { f64::NEG_INFINITY }
+    }
+
+    /// The bounds always enclose `predicted`. `allowance` is the half-width of a further, independent error.
+    pub fn compute_bounds(
+        &self,
+        predicted: f64,
+        row_scale: f32,
+        allowance: f64,
+        coverage: f64,
+    ) -> (f64, f64) {
+        let half_width = self.compute_half_width(predicted, coverage) * f64::from(row_scale);
+        let half_width = (half_width * half_width + allowance * allowance).sqrt();
+        ((predicted - half_width).max(self.get_floor(predicted)), predicted + half_width)
     }
 }
 
@@ -170,7 +238,7 @@ mod tests {
             for ((target, row), &value) in predicted.indexed_iter() {
                 let row_scale = calibration.get_row_scale(distances[row]);
                 let (lower, upper) =
-                    calibration.targets[target].compute_bounds(value.into(), row_scale, coverage);
+                    calibration.targets[target].compute_bounds(value.into(), row_scale, 0.0, coverage);
                 let is_covered = (lower..=upper).contains(&measured[[target, row]].into());
                 compute::csr::add(
                     &mut sums[usize::from(value > 0.0)],
@@ -184,5 +252,22 @@ mod tests {
             assert!(sums[0][2] < 0.5 * sums[1][2]);
         }
         assert!(calibration.check_coverage(0.9999).is_err());
+    }
+
+    #[test]
+    fn recalibration_on_few_rows_covers_values_with_another_offset_and_gain() {
+        let (rng, mut covered_count) = (&mut random::create_rng(3, 0), 0);
+        let predicted = random::draw_uniform(rng, (400, 100), 1.0);
+        let measured = 2.0 * &predicted + 1.5 + random::draw_normal(rng, (400, 100), 0.5);
+        for (predicted, measured) in predicted.rows().into_iter().zip(measured.rows()) {
+            let training = ndarray::s![..49];
+            let recalibration = Recalibration::fit(predicted.slice(training), measured.slice(training));
+            for row in 49..99 {
+                let (lower, upper) = recalibration.compute_bounds(predicted[row].into(), 0.9);
+                assert!((lower..=upper).contains(&predicted[row].into()));
+                covered_count += i32::from((lower..=upper).contains(&measured[row].into()));
+            }
+        }
+        assert!((f64::from(covered_count) / 20_000.0 - 0.9).abs() < 0.015, "{covered_count}");
     }
 }
