@@ -9,10 +9,13 @@
 #'
 #' | Kind | From counts |
 #' |---|---|
-#' | `"rna"` | log1p of counts per 10,000; the variable features, or else the top 2,000; scaled; 30 components |
-#' | `"adt"` | CLR within each cell, or log counts for fewer than 8 antibodies; scaled; 18 components |
-#' | `"atac"` | TF-IDF; 30 LSI components, without those that track depth |
+#' | `"rna"` | Profiles of log counts in the variable features, or else the top 2,000; 30 components |
+#' | `"adt"` | Centered log ratios, or log counts for fewer than 8 antibodies; 18 components |
+#' | `"atac"` | Profiles of log counts in all peaks; 30 components |
 #' | `"other"` | centered and scaled; 30 components |
+#'
+#' The directions along which depth moves a profile are projected out, and cells are compared by the direction of their
+#' components: see `vignette("methods", "neuromdavis")`.
 #'
 #' An SCT assay, a data layer with negative values (dsb), an assay with no counts, and `layer = "data"` are taken
 #' as you normalized them. A reduction is taken as it is, except that LSI components that track depth are left out
@@ -55,7 +58,7 @@
 #' `"default"` trains on components, starts from the joint principal components, and adds a neighbor term and a
 #' term on long distances to the loss.
 #'
-#' `"paper"` is equations 1 to 8 of the NeuroMDAVIS paper, on all the chosen features (LSI components for ATAC)
+#' `"paper"` is equations 1 to 8 of the NeuroMDAVIS paper, on all the chosen features (components for ATAC)
 #' from a random start. It follows the published runs where they differ from the text: each modality's squared
 #' error is averaged over its features, and both penalties are squared norms. `weights` equal to the numbers of
 #' features give the literal equation 7. With one modality the model is NeuroDAVIS.
@@ -93,7 +96,7 @@
 #' @param ... Not used.
 #'
 #' @return The object with a reduction (or reducedDim) that carries the model. Its metadata gains each cell's
-#'   weight and mean squared error for each modality, as in `neuromdavis.RNA.weight` and `neuromdavis.RNA.error`,
+#'   weight and reconstruction error for each modality, as in `neuromdavis.RNA.weight` and `neuromdavis.RNA.error`,
 #'   and the column `neuromdavis.outputs`: see [neuromdavis-inputs].
 #'   A list or MultiAssayExperiment gives a fit, with `$embedding`, `$cells` (that metadata) and `$model`.
 #' @references Maitra, Seal, Das and De (2026). \doi{10.1177/15578666261423965}

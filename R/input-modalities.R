@@ -190,8 +190,7 @@ get_default_preprocessing <- function(modality) {
 describe_modality <- function(modality) {
   method <- switch(
     modality$preprocessing$normalization,
-    log_normalize = "log counts per 10,000", clr = "CLR within each cell", log = "log counts",
-    tf_idf = "TF-IDF and LSI",
+    log_normalize = , tf_idf = "depth-free profiles", clr = "CLR within each cell", log = "log counts",
     paste0("taken as it is", if (!is.null(modality$scale)) paste0(": ", describe_value_scale(modality$scale)))
   )
   content <- if (modality$source == "reduction") {

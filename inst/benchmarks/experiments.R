@@ -1,5 +1,10 @@
 # Tasks that span several CITE-seq experiments on blood cells. Source sets.R first.
 
+BATCH_TASKS <- c("hao21_cite800", "liu_covid_cite", "pbmc10k_cite+liu_covid_cite", "pbmc10k_cite+teaseq_rna_adt",
+                 "pbmc10k_cite+teaseq_rna_adt+malt1k_cite")
+TRANSFER_TASKS <- c("liu_covid_cite>malt1k_cite@0.25", "liu_covid_cite>pbmc10k_cite", "liu_covid_cite>teaseq_rna_adt",
+                    "pbmc10k_cite>malt1k_cite", "pbmc10k_cite>teaseq_rna_adt", "teaseq_rna_adt>pbmc10k_cite")
+
 LINEAGE_PATTERNS <- c(B = "^B($|[ .])", Myeloid = "[Mm]ono|Myeloid|^DC$|Dendritic", NK = "^NK", `CD4 T` = "CD4",
                       `CD8 T` = "CD8")
 
@@ -27,6 +32,11 @@ read_experiment <- function(name) {
   counts$ADT <- counts$ADT[order(-rowSums(counts$ADT)), ]
   list(counts = counts,
        cells = data.frame(label = map_to_lineages(set$cells$label), batch = name, row.names = cell_names))
+}
+
+normalize_proteins <- function(set) {
+  normalized <- Seurat::NormalizeData(set$counts$ADT, normalization.method = "CLR", margin = 2, verbose = FALSE)
+  methods::as(normalized, "CsparseMatrix")
 }
 
 keep_shared_features <- function(sets) {

@@ -1,23 +1,11 @@
 # Scores the package's defaults, or its peers, on real data.
-# Usage: Rscript quality.R embedding|graph|batch|labels|proteins [neuromdavis|peers] [TASK]...
+# Usage: Rscript quality.R embedding|graph|tissue|batch|labels|fine_labels|proteins [neuromdavis|peers] [TASK]...
 # The peers of `batch` need harmony, and scranpy in the Python that the variable PYTHON names.
 
 script_directory <- dirname(sub("^--file=", "", grep("^--file=", commandArgs(), value = TRUE)))
-for (file in c("sets.R", "experiments.R", "scores.R", "peers.R")) source(file.path(script_directory, file))
-
-SETS <- c("bmcite15k_latent", "hao21_cite800", "kidney_scicar", "liu_covid_cite", "malt1k_cite", "neurips21_cite",
-          "patchseq_m1_3mod", "pbmc10k_cite", "pbmc10k_multiome_pcs", "snare_cortex", "teaseq_rna_adt")
-BATCH_TASKS <- c("hao21_cite800", "liu_covid_cite", "pbmc10k_cite+liu_covid_cite", "pbmc10k_cite+teaseq_rna_adt",
-                 "pbmc10k_cite+teaseq_rna_adt+malt1k_cite")
-TRANSFER_TASKS <- c("liu_covid_cite>malt1k_cite@0.25", "liu_covid_cite>pbmc10k_cite", "liu_covid_cite>teaseq_rna_adt",
-                    "pbmc10k_cite>malt1k_cite", "pbmc10k_cite>teaseq_rna_adt", "teaseq_rna_adt>pbmc10k_cite")
+for (file in c("sets.R", "experiments.R", "tissues.R", "scores.R", "peers.R")) source(file.path(script_directory, file))
 
 compute_coordinates <- function(set, ...) SeuratObject::Embeddings(embed_set(set, ...), "neuromdavis")
-
-normalize_proteins <- function(set) {
-  normalized <- Seurat::NormalizeData(set$counts$ADT, normalization.method = "CLR", margin = 2, verbose = FALSE)
-  methods::as(normalized, "CsparseMatrix")
-}
 
 # Each function returns the scores of one task, as a list with one element for each method.
 evaluate_embedding <- function(name, use_peers) {
@@ -31,6 +19,28 @@ evaluate_graph <- function(name, use_peers) {
   if (!use_peers) return(list(ours = score_graph(embed_set(set)[["neuromdavis_snn"]], set)))
   concatenated <- Seurat::FindNeighbors(`rownames<-`(set$reference, rownames(set$cells)), verbose = FALSE)$snn
   lapply(list(wnn = find_wnn_neighbors(set)[["wsnn"]], concatenated = concatenated), score_graph, set)
+}
+
+evaluate_tissue <- function(name, use_peers) {
+  set <- read_tissue(name)
+  if (use_peers) stop("The tissues have no peers in this script.")
+  object <- embed_set(set)
+  coordinates <- SeuratObject::Embeddings(object, "neuromdavis")
+  list(ours = c(plot_accuracy = mean(is_vote_correct(coordinates, set$cells$label), na.rm = TRUE),
+                depth = compute_depth_r_squared(coordinates, set), score_graph(object[["neuromdavis_snn"]], set)))
+}
+
+evaluate_fine_labels <- function(name, use_peers) {
+  task <- read_fine_label_task(name)
+  if (use_peers) stop("The fine labels have no peers in this script.")
+  map_task <- function(task, batch) {
+    neuromdavis::ProjectNeuroMDAVIS(task$query$counts, neuromdavis::RunNeuroMDAVIS(task$reference$counts, verbose = FALSE),
+                                    labels = task$reference$cells$label, batch = batch, verbose = FALSE)$cells
+  }
+  lapply(c(default = FALSE, batch = TRUE), function(batch) {
+    aucs <- sapply(list_unknown_type_tasks(task), function(task) compute_unknown_type_auc(map_task(task, batch), task))
+    c(score_fine_labels(map_task(task, batch), task), unknown_auc = mean(aucs))
+  })
 }
 
 evaluate_batch <- function(name, use_peers) {
@@ -72,7 +82,8 @@ evaluate_proteins <- function(name, use_peers) {
   lapply(results, score_protein_transfer, normalize_proteins(task$query))
 }
 
-TASKS <- list(embedding = SETS, graph = SETS, batch = BATCH_TASKS, labels = TRANSFER_TASKS, proteins = TRANSFER_TASKS)
+TASKS <- list(embedding = SETS, graph = SETS, tissue = TISSUES, batch = BATCH_TASKS, labels = TRANSFER_TASKS,
+              fine_labels = FINE_LABEL_TASKS, proteins = TRANSFER_TASKS)
 arguments <- commandArgs(TRUE)
 benchmark <- match.arg(arguments[1], names(TASKS))
 use_peers <- match.arg(c(arguments[-1], "neuromdavis")[1], c("neuromdavis", "peers")) == "peers"

@@ -8,9 +8,9 @@ compute_adjusted_rand_index <- function(first, second) {
 }
 
 score_classification <- function(predicted, labels) {
-  confusion <- table(factor(labels, unique(labels)), factor(predicted, unique(labels)))
+  count_types <- function(values) tabulate(match(values, unique(labels)), length(unique(labels)))
   c(accuracy = mean(predicted == labels),
-    macro_f1 = mean(2 * diag(confusion) / (rowSums(confusion) + colSums(confusion))))
+    macro_f1 = mean(2 * count_types(labels[predicted == labels]) / (count_types(labels) + count_types(predicted))))
 }
 
 score_embedding <- function(coordinates, set) {
@@ -24,41 +24,51 @@ score_embedding <- function(coordinates, set) {
     clustering <- suppressWarnings(stats::kmeans(points, length(unique(labels)), iter.max = 50, nstart = 5))
     compute_adjusted_rand_index(labels, clustering$cluster)
   }, 0)
-  set.seed(1)
-  pairs <- replicate(2, sample(nrow(points), 50000, replace = TRUE))
-  compute_distances <- function(x) rowSums((x[pairs[, 1], ] - x[pairs[, 2], ])^2)
+  global <- compute_distance_correlation(points, reference)
   rows <- sample(nrow(points), min(nrow(points), 2000))
   expected_neighbors <- FNN::get.knnx(reference, reference[rows, ], 16, algorithm = "brute")$nn.index[, -1]
   recalls <- vapply(seq_along(rows), function(i) mean(expected_neighbors[i, ] %in% neighbors[rows[i], ]), 0)
   c(score_classification(predict_by_majority(neighbors, labels), labels), ari = mean(rand_indices),
-    global = stats::cor(compute_distances(points), compute_distances(reference), method = "spearman"),
-    local = mean(recalls), continuity = compute_continuity(coordinates, set),
+    global = global, local = mean(recalls), continuity = compute_continuity(coordinates, set),
     occupancy = nrow(unique(apply(coordinates, 2, cut, 40, labels = FALSE))) / 40^2)
 }
 
-compute_continuity <- function(coordinates, set) {
-  list_knn_edges <- function(x) cbind(seq_len(nrow(x)), c(FNN::get.knn(x, 10)$nn.index))
+compute_distance_correlation <- function(points, reference) {
+  set.seed(1)
+  pairs <- replicate(2, sample(nrow(points), 50000, replace = TRUE))
+  compute_distances <- function(x) rowSums((x[pairs[, 1], ] - x[pairs[, 2], ])^2)
+  stats::cor(compute_distances(points), compute_distances(reference), method = "spearman")
+}
+
+list_knn_edges <- function(x) cbind(seq_len(nrow(x)), c(FNN::get.knn(x, 10)$nn.index))
+
+# `edges` are the neighbors of the labeled cells in the set's reference space.
+compute_continuity <- function(coordinates, set, edges = list_knn_edges(set$reference[!is.na(set$cells$label), ])) {
   is_labeled <- !is.na(set$cells$label)
   labels <- factor(set$cells$label[is_labeled])
   graph <- igraph::graph_from_edgelist(list_knn_edges(coordinates), directed = FALSE)
   component <- igraph::components(graph)$membership[is_labeled]
-  edges <- list_knn_edges(set$reference[is_labeled, ])
   label_pairs <- data.frame(from = labels[edges[, 1]], to = labels[edges[, 2]])
   edge_counts <- table(label_pairs)
   is_adjacent <- edge_counts >= 20 & edge_counts >= 0.03 * rowSums(edge_counts)
   mean(tapply(component[edges[, 1]] == component[edges[, 2]], label_pairs, mean)[is_adjacent])
 }
 
-score_graph <- function(graph, set) {
+score_graph_vote <- function(graph, set) {
   is_labeled <- !is.na(set$cells$label)
   labels <- set$cells$label[is_labeled]
   weights <- methods::as(graph, "dgCMatrix")[is_labeled, is_labeled]
   diag(weights) <- 0
   one_hot <- t(fac2sparse(labels))
   predicted <- colnames(one_hot)[max.col(as.matrix(weights %*% one_hot), "first")]
+  score_classification(predicted, labels)
+}
+
+score_graph <- function(graph, set) {
+  is_labeled <- !is.na(set$cells$label)
   clusters <- Seurat::FindClusters(graph, resolution = c(0.05, 0.1, 0.2, 0.4, 0.8, 1.5), n.start = 3, verbose = FALSE)
-  c(score_classification(predicted, labels),
-    ari = max(vapply(clusters[is_labeled, ], compute_adjusted_rand_index, 0, labels)))
+  c(score_graph_vote(graph, set),
+    ari = max(vapply(clusters[is_labeled, ], compute_adjusted_rand_index, 0, set$cells$label[is_labeled])))
 }
 
 score_batch_correction <- function(coordinates, set) {

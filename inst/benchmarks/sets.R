@@ -7,6 +7,9 @@
 
 suppressPackageStartupMessages(library(Matrix))
 
+SETS <- c("bmcite15k_latent", "hao21_cite800", "kidney_scicar", "liu_covid_cite", "malt1k_cite", "neurips21_cite",
+          "patchseq_m1_3mod", "pbmc10k_cite", "pbmc10k_multiome_pcs", "snare_cortex", "teaseq_rna_adt")
+
 read_set <- function(name) {
   data_directory <- Sys.getenv("NEUROMDAVIS_DATA")
   if (!dir.exists(data_directory)) {

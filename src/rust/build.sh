@@ -1,7 +1,7 @@
 #!/bin/sh
 # Builds libneuromdavis.a, and copies it to the working directory.
 # Usage: build.sh [TARGET_TRIPLE]
-# CARGO_TARGET_DIR, CARGO_BUILD_JOBS and CARGO_BUILD_TARGET apply as usual.
+# CARGO_TARGET_DIR, CARGO_BUILD_JOBS and CARGO_BUILD_TARGET apply as usual. NEUROMDAVIS_FEATURES names cargo features.
 set -e
 rust_directory=$(dirname "$0")
 target=$1
@@ -32,6 +32,7 @@ fi
 
 # The output path depends on the target, which the environment or a cargo configuration may set, so cargo reports it.
 cargo build --package neuromdavis --release --locked --manifest-path "$rust_directory/Cargo.toml" \
-    --message-format json-render-diagnostics ${target:+--target "$target"} "$@" > "$scratch_directory/artifacts.json"
+    --message-format json-render-diagnostics ${target:+--target "$target"} \
+    ${NEUROMDAVIS_FEATURES:+--features "$NEUROMDAVIS_FEATURES"} "$@" > "$scratch_directory/artifacts.json"
 library=$(sed -n 's|\\\\|/|g; s|.*"filenames":\["\([^"]*libneuromdavis\.a\)".*|\1|p' "$scratch_directory/artifacts.json")
 cp "$library" .

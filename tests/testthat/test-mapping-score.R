@@ -39,3 +39,21 @@ test_that("a reference of one cell type, or of shallow cells, accepts cells like
     expect_gt(mean(run_projection(subset_counts(counts, is_query), reference)$cells$mapping.score >= 0.5), 0.8)
   }
 })
+
+test_that("a reference of 100 cells of one type accepts that type", {
+  data <- SimulateMultimodal(1500, "RNA", as = "list")
+  cells <- which(attr(data, "cells")$celltype == "CD4 T")
+  reference <- run_embedding(subset_counts(data, cells[1:100]), NULL)
+  expect_gt(mean(run_projection(subset_counts(data, cells[-(1:100)]), reference)$cells$mapping.score >= 0.5), 0.8)
+})
+
+test_that("a query of a quarter of the depth keeps its cells", {
+  expect_gt(mean(map_labels(list(RNA = thin_counts(QUERY_COUNTS$RNA, 0.25)))$mapping.score >= 0.5), 0.85)
+})
+
+test_that("ambient droplets of peaks are rejected", {
+  depth <- stats::median(Matrix::colSums(QUERY_COUNTS$ATAC)) / 2
+  droplets <- withr::with_seed(1, stats::rmultinom(100, depth, Matrix::rowSums(QUERY_COUNTS$ATAC)))
+  colnames(droplets) <- paste0("droplet", 1:100)
+  expect_lt(mean(run_projection(list(ATAC = droplets), REFERENCE_FIT)$cells$mapping.score >= 0.5), 0.1)
+})

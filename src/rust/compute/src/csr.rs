@@ -2,6 +2,8 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
+use crate::rows::group_by_key;
+
 /// Rows are stored in blocks of this size, so that threads fill them in parallel with no final concatenation.
 const BLOCK_ROW_COUNT: usize = 256;
 
@@ -161,24 +163,6 @@ pub fn sum_columns_with<const N: usize>(
 fn compute_part_size(row_count: usize) -> usize {
     const MAX_PART_COUNT: usize = 64;
     row_count.div_ceil(MAX_PART_COUNT).max(BLOCK_ROW_COUNT)
-}
-
-/// Counting sort: key `k` has the entries `indptr[k]..indptr[k + 1]`, in their original order.
-#[inline(always)]
-fn group_by_key(
-    items: impl Iterator<Item = (u32, (u32, f32))> + Clone,
-    key_count: usize,
-) -> (Vec<usize>, Vec<(u32, f32)>) {
-    // `indptr[k + 1]` starts as the offset of key `k`, and advances to its end.
-    let mut indptr = vec![0; key_count + 2];
-    items.clone().for_each(|(key, _)| indptr[key as usize + 2] += 1);
-    (2..indptr.len()).for_each(|index| indptr[index] += indptr[index - 1]);
-    let mut entries = vec![(0, 0.0); indptr.pop().expect("indptr has two extra elements")];
-    items.for_each(|(key, entry)| {
-        entries[indptr[key as usize + 1]] = entry;
-        indptr[key as usize + 1] += 1;
-    });
-    (indptr, entries)
 }
 
 /// Pairwise summation over parts of at most `part_size` rows.

@@ -121,18 +121,29 @@ pub fn invert_permutation(permutation: &[impl Copy + TryInto<usize>]) -> Vec<u32
     inverse
 }
 
-/// Counting sort. Returns the indices of `buckets` in stable sorted order, and each bucket's offset in them.
+/// Counting sort: key `k` has the items `offsets[k]..offsets[k + 1]`, in their original order.
+#[inline(always)]
+pub fn group_by_key<T: Copy + Default>(
+    items: impl Iterator<Item = (u32, T)> + Clone,
+    key_count: usize,
+) -> (Vec<usize>, Vec<T>) {
+    // `offsets[k + 1]` starts as the offset of key `k`, and advances to its end.
+    let mut offsets = vec![0; key_count + 2];
+    items.clone().for_each(|(key, _)| offsets[key as usize + 2] += 1);
+    (2..offsets.len()).for_each(|index| offsets[index] += offsets[index - 1]);
+    let mut sorted = vec![T::default(); offsets.pop().expect("there are two extra offsets")];
+    items.for_each(|(key, item)| {
+        sorted[offsets[key as usize + 1]] = item;
+        offsets[key as usize + 1] += 1;
+    });
+    (offsets, sorted)
+}
+
+/// The indices of `buckets` in stable sorted order, and each bucket's offset in them.
 pub fn sort_by_bucket(
     buckets: impl Iterator<Item = u32> + Clone,
     bucket_count: usize,
 ) -> (Vec<u32>, Vec<u32>) {
-    let mut offsets = vec![0; bucket_count + 1];
-    buckets.clone().for_each(|bucket| offsets[bucket as usize + 1] += 1);
-    (0..bucket_count).for_each(|bucket| offsets[bucket + 1] += offsets[bucket]);
-    let (mut order, mut cursors) = (vec![0; offsets[bucket_count] as usize], offsets.clone());
-    for (index, bucket) in (0..).zip(buckets) {
-        order[cursors[bucket as usize] as usize] = index;
-        cursors[bucket as usize] += 1;
-    }
-    (order, offsets)
+    let (offsets, order) = group_by_key(buckets.zip(0..), bucket_count);
+    (order, offsets.into_iter().map(|offset| offset as u32).collect())
 }

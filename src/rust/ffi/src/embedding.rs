@@ -4,7 +4,8 @@ use extendr_api::prelude::*;
 use ml::device::Workload;
 use ndarray::Array2;
 use neuromdavis_core::embedding::{
-    CellEmbedding, EmbeddingJob, EmbeddingOptions, ModalityInput, ModalityModel, Preset, estimate_memory,
+    CellEmbedding, EmbeddingJob, EmbeddingOptions, EmbeddingPreset, ModalityInput, ModalityModel,
+    estimate_memory,
 };
 use neuromdavis_core::format;
 use neuromdavis_core::integrate::Design;
@@ -19,7 +20,7 @@ use crate::request::{Indices, ModelState, Serde};
 
 requests! {
     struct PresetRequest {
-        preset: Serde<Preset>,
+        preset: Serde<EmbeddingPreset>,
     }
 
     struct InputRequest {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use compute::{Cpu, Error as CoreError, Progress, Result};
 use extendr_api::prelude::*;
-use ml::device::{Device, DeviceUsage, open_verified_cuda};
+use ml::device::{DeviceChoice, DeviceUsage, open_verified_cuda};
 
 use crate::allocator::is_allocation_granted;
 use crate::job::run_job;
@@ -16,7 +16,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 requests! {
     /// The options that every job has.
     pub struct Execution {
-        pub device: Serde<Device>,
+        pub device: Serde<DeviceChoice>,
         seed: i64,
         thread_count: usize,
         /// An R function of the stage's name and its completed fraction. It shows progress, and returns

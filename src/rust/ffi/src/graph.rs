@@ -1,7 +1,7 @@
 //! The joint neighbors and their graphs, as R values in the object's cell order.
 
 use compute::rows::build_rows;
-use compute::{CsrMatrix, KnnResult, Result};
+use compute::{CsrMatrix, Error, KnnResult, Result};
 use extendr_api::AsTypedSlice;
 use extendr_api::prelude::*;
 use ndarray::Array2;
@@ -67,6 +67,13 @@ pub fn to_r_graph(execution: &Execution, graph: ObjectGraph) -> Result<List> {
 
 /// The slots of a `dgCMatrix` that holds the transpose of `matrix`.
 fn to_r_slots(execution: &Execution, matrix: CsrMatrix) -> Result<List> {
+    if i32::try_from(matrix.entry_count()).is_err() {
+        return Err(Error::Input(format!(
+            "The graph has {} edges, and R's sparse matrices hold at most 2^31 - 1. Use fewer `neighbours`, or \
+             `return.graph = FALSE`.",
+            matrix.entry_count()
+        )));
+    }
     let mut indptr = vec![0];
     (0..matrix.nrows()).for_each(|row| indptr.push(indptr[row] + matrix.row(row).len() as i32));
     let [mut indices, mut values] =

@@ -9,7 +9,7 @@ use crate::parity;
 
 #[derive(Deserialize, Clone, Copy, PartialEq, Debug)]
 #[serde(rename_all = "snake_case")]
-pub enum Device {
+pub enum DeviceChoice {
     Auto,
     Cpu,
     Cuda,
@@ -63,7 +63,7 @@ pub fn open_verified_cuda() -> Result<Cuda> {
 pub enum DeviceUsage {
     Cpu,
     Cuda,
-    /// `Device::Auto` selected a GPU, which failed with this message.
+    /// `DeviceChoice::Auto` selected a GPU, which failed with this message.
     CpuFallback(String),
 }
 
@@ -73,7 +73,7 @@ impl DeviceUsage {
     }
 }
 
-impl Device {
+impl DeviceChoice {
     /// `Auto` does not open the GPU for a small `workload`, and restarts the job on the CPU if the GPU fails.
     pub fn run<T>(
         self,

@@ -17,14 +17,6 @@ pub trait GraphBackend: NeighborBackend {
         weights: LayoutLossWeights,
     );
 
-    /// For the `rows` of `knn`: edges to their neighbors among `point_count` points, with weights that sum to one.
-    fn build_neighbor_graph(
-        &self,
-        knn: &Self::Knn,
-        rows: Range<usize>,
-        point_count: usize,
-    ) -> Result<Self::Sparse>;
-
     /// For the `rows` of `knn`: one mean-shift step among their neighbors' `coordinates`, from the densest of the
     /// nearer half. The plain mean of the neighbors could lie between two clusters.
     fn shift_to_modes(

@@ -1,12 +1,11 @@
 //! `NeighborBackend` and `GraphBackend`.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use ndarray::{Array2, ArrayView2, Zip, s};
 use rayon::prelude::*;
 
-use super::{Cpu, Matrix, Sparse, candidates, layout, neighbor_weights, top_k};
+use super::{Cpu, Matrix, candidates, layout, neighbor_weights, top_k};
 use crate::rows::build_rows;
 use crate::*;
 
@@ -137,24 +136,6 @@ impl GraphBackend for Cpu {
         weights: LayoutLossWeights,
     ) {
         layout::compute_gradient(gradient, moving, fixed, pairs, weights);
-    }
-
-    fn build_neighbor_graph(
-        &self,
-        knn: &KnnResult,
-        rows: Range<usize>,
-        point_count: usize,
-    ) -> Result<Sparse> {
-        Ok(Sparse::new(Arc::new(CsrMatrix::from_rows(rows.len(), point_count, |index| {
-            let list_weights =
-                || neighbor_weights::compute_kernel_weights(knn.distances.row(rows.start + index));
-            let total: f32 = list_weights().sum();
-            knn.indices
-                .row(rows.start + index)
-                .into_iter()
-                .copied()
-                .zip(list_weights().map(move |x| x / total))
-        }))))
     }
 
     fn shift_to_modes(

@@ -6,7 +6,6 @@ use super::Cuda;
 use super::launch::*;
 use super::memory::Matrix;
 use super::neighbors::Knn;
-use super::sparse::Sparse;
 use crate::*;
 
 impl GraphBackend for Cuda {
@@ -19,25 +18,6 @@ impl GraphBackend for Cuda {
         weights: LayoutLossWeights,
     ) {
         self.launch_layout_gradient(out, moving, fixed, pairs, weights);
-    }
-
-    fn build_neighbor_graph(
-        &self,
-        Knn { indices, distances }: &Knn,
-        rows: Range<usize>,
-        point_count: usize,
-    ) -> Result<Sparse> {
-        assert!(rows.end <= distances.row_count);
-        let (row_count, k) = (rows.len(), distances.column_count);
-        let mut graph = Sparse::allocate_with_ranges(&self.queue, (row_count, point_count), row_count * k)?;
-        let [ranges, edges] = graph.get_outputs();
-        launch!(
-            self,
-            build_neighbor_graph[blocks_for_threads(row_count)](
-                ranges, edges, indices, distances, row_count, rows.start, k
-            )
-        );
-        Ok(graph)
     }
 
     fn shift_to_modes(

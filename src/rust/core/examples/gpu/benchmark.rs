@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use compute::{Backend, Cpu, Cuda, Result};
 use ml::regression::ElmOptions;
-use neuromdavis_core::embedding::{EmbeddingOptions, Preset};
+use neuromdavis_core::embedding::{EmbeddingOptions, EmbeddingPreset};
 
 use crate::counts::Counts;
 use crate::models::{Data, Model};
@@ -33,7 +33,7 @@ pub fn run_benchmarks(cuda: Option<&Cuda>, divisor: usize, jobs: &[&str]) -> Res
 
 fn run_benchmark(backend: &impl Backend, divisor: usize, job: &str) -> Result<()> {
     let divide = |cell_count: usize| (cell_count / divisor).max(100);
-    let paper = EmbeddingOptions { patience: None, ..EmbeddingOptions::from_preset(Preset::Paper) };
+    let paper = EmbeddingOptions { patience: None, ..EmbeddingOptions::from_preset(EmbeddingPreset::Paper) };
     let (name, cell_count, feature_counts, model) = match job {
         "paper" => ("paper preset, 500 epochs", 30_672, [2000, 25], Model::Embedding(paper)),
         "ridge" => ("ridge", 105_942, [512, 512], Model::Ridge),
@@ -62,7 +62,8 @@ fn run_benchmark(backend: &impl Backend, divisor: usize, job: &str) -> Result<()
 
 fn run_counts_benchmark(backend: &impl Backend, cell_count: usize) -> Result<()> {
     let counts = [Counts::simulate(cell_count, 20_000, 1200), Counts::simulate(cell_count, 25, 200)];
-    let options = EmbeddingOptions { return_graph: true, ..EmbeddingOptions::from_preset(Preset::Default) };
+    let options =
+        EmbeddingOptions { return_graph: true, ..EmbeddingOptions::from_preset(EmbeddingPreset::Default) };
     let (job, start) = (build_counts_job(&counts, options), Instant::now());
     run_pipeline(backend, &job)?;
     let (seconds, gene_count) = (start.elapsed().as_secs_f32(), counts[0].count_entries() / cell_count);

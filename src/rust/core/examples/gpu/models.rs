@@ -6,7 +6,7 @@ use ml::regression::*;
 use ndarray::{Array2, Axis, s};
 use neuromdavis_core::assay::{Assay, MatrixView};
 use neuromdavis_core::embedding::{
-    EmbeddingJob, EmbeddingModel, EmbeddingOptions, ModalityInput, Preset, fit_embedding,
+    EmbeddingJob, EmbeddingModel, EmbeddingOptions, EmbeddingPreset, ModalityInput, fit_embedding,
 };
 use neuromdavis_core::encoder::{EncoderOptions, ModalityKind};
 use neuromdavis_core::mapping::{Query, map_query};
@@ -118,7 +118,8 @@ impl Model {
     pub fn build_default_options(scale: usize) -> EmbeddingOptions {
         let EmbeddingOptions { shared_layers, modality_layers, batch_size, epochs, .. } =
             Self::build_paper_options(scale, 10);
-        let (sketch_size, default) = (Some(120 * scale), EmbeddingOptions::from_preset(Preset::Default));
+        let (sketch_size, default) =
+            (Some(120 * scale), EmbeddingOptions::from_preset(EmbeddingPreset::Default));
         EmbeddingOptions { shared_layers, modality_layers, batch_size, epochs, sketch_size, ..default }
     }
 
@@ -130,7 +131,7 @@ impl Model {
             epochs: Some(epoch_count),
             learning_rate: 0.02,
             latent_learning_rate: 0.05,
-            ..EmbeddingOptions::from_preset(Preset::Paper)
+            ..EmbeddingOptions::from_preset(EmbeddingPreset::Paper)
         }
     }
 

@@ -112,6 +112,7 @@ pub fn fit_embedding<B: Backend>(
         cells: sketch_cells,
         log_modality_weights,
         mean_weights,
+        relative_spacings,
         neighbors,
         losses,
     } = train_embedding(context, job, &modalities, &subset, rng)?;
@@ -123,6 +124,7 @@ pub fn fit_embedding<B: Backend>(
         signals: gather_rows(signals.view(), &sketch),
         log_modality_weights,
         mean_weights,
+        relative_spacings,
         coordinates: sketch_cells.coordinates,
         neighbor_options: NeighborOptions::default(),
     };

@@ -1,13 +1,10 @@
 //! The loss terms that act on the coordinates directly: attraction between neighbors, repulsion from negative
 //! samples, and stress against anchor cells.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use compute::random::{Rng, hash_counter};
-use compute::{
-    Backend, Context, DeviceMatrix, KnnResult, LayoutLossWeights, LayoutPairs, Result, map_concurrent,
-};
+use compute::{Backend, Context, KnnResult, LayoutLossWeights, LayoutPairs, Result, map_concurrent};
 use ml::nn::Step;
 use ndarray::s;
 
@@ -17,7 +14,7 @@ use crate::ablation::{get_weight, is_enabled, knob};
 use crate::integrate::Components;
 
 /// The weight of each cell's reconstruction loss, relative to its attraction.
-pub const DECODER_WEIGHT: f32 = 0.2;
+const DECODER_WEIGHT: f32 = 0.2;
 pub const DEFAULT_MIN_DISTANCE: f32 = 0.3;
 
 /// For each cell and step.
@@ -36,7 +33,7 @@ const STRESS_WEIGHT: f32 = 1.3;
 /// Each anchor acts in one of this many steps. It divides `PHASE_COUNT`.
 const ANCHOR_PERIOD: usize = 2;
 /// The weight of a second, wide attraction kernel, which keeps continua connected across sparse regions.
-const WIDE_ATTRACTION: f32 = 0.22;
+const WIDE_ATTRACTION: f32 = 0.4;
 /// That kernel's scale, as a fraction of the radius. Higher values leave ambiguous cells between clusters.
 const WIDE_SCALE: f32 = 0.25;
 
@@ -53,8 +50,6 @@ pub struct LayoutLoss<B: Backend> {
     /// Steps use these in rotation. Their mean gradient is that of all pairs, and Adam's momentum averages them.
     pairs: Vec<LayoutPairs<B>>,
     weights: LayoutLossWeights,
-    /// The reference coordinates in a projection. In training, the coordinates act on each other.
-    fixed_coordinates: Option<Arc<B::Matrix>>,
     pub decoder_weight: f32,
 }
 
@@ -66,7 +61,7 @@ pub fn compute_embedding_radius(cell_count: usize) -> f32 {
 impl<B: Backend> LayoutLoss<B> {
     /// `weighted` has each modality scaled by its mean weight. Also returns the cell that each
     /// row of the coordinates must hold.
-    pub fn for_training(
+    pub fn new(
         context: Context<B>,
         weighted: &Components,
         knn: &KnnResult,
@@ -105,27 +100,7 @@ impl<B: Backend> LayoutLoss<B> {
         };
         let pairs = map_concurrent(backend, Vec::from_iter(0..PHASE_COUNT), build_phase)?;
         let decoder_weight = get_weight("reconstruction", DECODER_WEIGHT) / options.neighbor_weight;
-        Ok((Self { pairs, weights, fixed_coordinates: None, decoder_weight }, order))
-    }
-
-    /// The `rows` of `knn` are attracted to their neighbors in `reference` by the narrow kernel, and do not interact.
-    pub fn for_projection(
-        backend: &B,
-        reference: Arc<B::Matrix>,
-        (knn, rows): (&B::Knn, Range<usize>),
-        decoder_weight: f32,
-    ) -> Result<Self> {
-        let pairs = LayoutPairs {
-            anchors: backend.zero_indices(0)?,
-            anchor_distances: backend.zeros(0, rows.len())?,
-            graph: backend.build_neighbor_graph(knn, rows, reference.nrows())?,
-        };
-        Ok(Self {
-            pairs: vec![pairs],
-            weights: LayoutLossWeights::default(),
-            fixed_coordinates: Some(reference),
-            decoder_weight,
-        })
+        Ok((Self { pairs, weights, decoder_weight }, order))
     }
 
     pub fn compute_gradient(
@@ -149,11 +124,10 @@ impl<B: Backend> LayoutLoss<B> {
             key: hash_counter(self.weights.key, step.index as u32),
             ..self.weights
         };
-        let fixed = self.fixed_coordinates.as_deref().unwrap_or(coordinates);
         backend.compute_layout_gradient(
             gradient,
             coordinates,
-            fixed,
+            coordinates,
             &self.pairs[step.index % self.pairs.len()],
             weights,
         );

@@ -23,7 +23,7 @@ pub use fit::{EmbeddingJob, EmbeddingResult, ModalityInput, fit_embedding};
 pub use graph::CellGraph;
 pub use memory::estimate_memory;
 pub use model::{CellEmbedding, CellSignal, EmbeddingModel, FeatureTarget, ModalityModel, ReferenceCells};
-pub use options::{EmbeddingOptions, Preset};
+pub use options::{EmbeddingOptions, EmbeddingPreset};
 pub use projection::{ProjectionOptions, optimize_coordinates, project_cells};
 pub use readout::FeatureReadout;
 pub use targets::CellSubset;

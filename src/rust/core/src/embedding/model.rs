@@ -68,6 +68,8 @@ pub struct ReferenceCells {
     pub log_modality_weights: Array2<f32>,
     /// Each modality's mean weight, in the cells that have it.
     pub mean_weights: Array1<f32>,
+    /// Each cell's mean squared distance from its neighbors, over the mean of those. Ones if no graph was built.
+    pub relative_spacings: Array1<f32>,
     pub coordinates: Array2<f32>,
     pub neighbor_options: NeighborOptions,
 }

@@ -7,7 +7,7 @@ use super::layout::DEFAULT_MIN_DISTANCE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Preset {
+pub enum EmbeddingPreset {
     Default,
     Paper,
 }
@@ -55,7 +55,7 @@ pub struct EmbeddingOptions {
 }
 
 impl EmbeddingOptions {
-    pub fn from_preset(preset: Preset) -> Self {
+    pub fn from_preset(preset: EmbeddingPreset) -> Self {
         let default = Self {
             dimension_count: 2,
             shared_layers: vec![24],
@@ -79,8 +79,8 @@ impl EmbeddingOptions {
             return_graph: true,
         };
         match preset {
-            Preset::Default => default,
-            Preset::Paper => Self {
+            EmbeddingPreset::Default => default,
+            EmbeddingPreset::Paper => Self {
                 shared_layers: vec![64],
                 modality_layers: vec![128],
                 train_on_features: true,

@@ -1,16 +1,13 @@
-//! Optimizes new cells' coordinates against the frozen decoder (section 2.4 of the NeuroMDAVIS paper).
-
-use std::sync::Arc;
+//! Gives new cells coordinates among their reference neighbors. Where the decoder alone determined the reference's,
+//! they are then optimized against it (section 2.4 of the NeuroMDAVIS paper).
 
 use compute::random::create_rng;
 use compute::{Backend, Context, Error, Result, map_concurrent};
 use ml::nn::{Step, Trainable};
 use ndarray::{Array2, ArrayViewMut2, Axis};
 
-use super::layout::{DECODER_WEIGHT, LayoutLoss};
 use super::objective::{Objective, OptimizerOptions};
 use super::{CellEmbedding, CellSubset, EmbeddingModel, EmbeddingOptions};
-use crate::ablation::is_enabled;
 use crate::integrate::{Components, JointIndex};
 
 /// Saved models depend on this stream: never renumber it.
@@ -22,31 +19,25 @@ const BATCH_VALUE_COUNT: usize = 1 << 19;
 /// Lengths are fractions of the embedding's root mean square radius.
 #[derive(Clone, Debug)]
 pub struct ProjectionOptions {
-    /// The reference neighbors that initialize and attract a cell.
+    /// The reference neighbors that initialize a cell.
     pub neighbor_count: usize,
     /// The bandwidth of the mean-shift initialization.
     pub bandwidth: f32,
     pub step_count: usize,
     /// The length of Adam's first step.
     pub step_length: f32,
-    /// The weight of the reconstruction loss beside the neighbors' attraction, or `None` for no attraction.
-    pub decoder_weight: Option<f32>,
     pub activity_penalty: f32,
 }
 
 impl ProjectionOptions {
     pub(super) fn new(options: &EmbeddingOptions) -> Self {
-        let decoder_weight =
-            (options.neighbor_weight > 0.0).then(|| DECODER_WEIGHT / options.neighbor_weight);
-        let (step_count, step_length) = if decoder_weight.is_some() { (6, 0.01) } else { (40, 0.02) };
-        let activity_penalty = options.activity_penalty;
+        let step_count = if options.neighbor_weight > 0.0 { 0 } else { 40 };
         Self {
             neighbor_count: 20,
             bandwidth: 0.05,
             step_count,
-            step_length,
-            decoder_weight,
-            activity_penalty,
+            step_length: 0.02,
+            activity_penalty: options.activity_penalty,
         }
     }
 }
@@ -112,32 +103,28 @@ pub fn optimize_coordinates<B: Backend>(
         weight_penalty: 0.0,
     };
     let mut coordinates = Array2::zeros((subset.cells.len(), reference.ncols()));
-    let reference = Arc::new(backend.upload(reference.view())?);
+    let reference = backend.upload(reference.view())?;
     let mut errors = Array2::zeros(subset.components.present.dim());
     let max_width = model.decoder.heads.iter().flatten().map(|layer| layer.outputs()).max().unwrap_or(1);
-    let optimize_batch = |rows: &[usize],
-                          mut coordinates: ArrayViewMut2<f32>,
-                          mut errors: ArrayViewMut2<f32>| {
-        let range = rows[0]..rows[0] + rows.len();
-        let components = &subset.components.select_resident(backend, rows)?;
-        let batch = CellSubset { components, cells: &subset.cells[range.clone()], ..*subset };
-        let initial = backend.shift_to_modes(&reference, knn, range.clone(), options.bandwidth * radius)?;
-        let layout = (options.decoder_weight)
-            .map(|weight| LayoutLoss::for_projection(backend, reference.clone(), (knn, range), weight))
-            .transpose()?;
-        let targets = batch.build_targets(backend, &model.modalities)?;
-        let mut objective =
-            Objective::new(backend, optimizer, initial, &model.decoder, targets, layout, rows.len())?;
-        let batch_indices: Vec<u32> = (0..rows.len() as u32).collect();
-        for step in (0..options.step_count).filter(|_| is_enabled("projection_steps")) {
-            progress.check()?;
-            objective.step(&batch_indices, Step::new(step, options.step_count, 0.0));
-        }
-        let target_errors = objective.compute_errors(rows.len())?;
-        errors.assign(&batch.mask_errors(target_errors));
-        coordinates.assign(&backend.download(&objective.coordinates.value)?);
-        Ok(())
-    };
+    let optimize_batch =
+        |rows: &[usize], mut coordinates: ArrayViewMut2<f32>, mut errors: ArrayViewMut2<f32>| {
+            let range = rows[0]..rows[0] + rows.len();
+            let components = &subset.components.select_resident(backend, rows)?;
+            let batch = CellSubset { components, cells: &subset.cells[range.clone()], ..*subset };
+            let initial = backend.shift_to_modes(&reference, knn, range, options.bandwidth * radius)?;
+            let targets = batch.build_targets(backend, &model.modalities)?;
+            let mut objective =
+                Objective::new(backend, optimizer, initial, &model.decoder, targets, None, rows.len())?;
+            let batch_indices: Vec<u32> = (0..rows.len() as u32).collect();
+            for step in 0..options.step_count {
+                progress.check()?;
+                objective.step(&batch_indices, Step::new(step, options.step_count, 0.0));
+            }
+            let target_errors = objective.compute_errors(rows.len())?;
+            errors.assign(&batch.mask_errors(target_errors));
+            coordinates.assign(&backend.download(&objective.coordinates.value)?);
+            Ok(())
+        };
     let (all_rows, batch_size) =
         (Vec::from_iter(0..coordinates.nrows()), (BATCH_VALUE_COUNT * B::BLOCK_SCALE).div_ceil(max_width));
     let outputs = coordinates

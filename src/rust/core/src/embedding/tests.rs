@@ -65,7 +65,7 @@ fn paper_settings() -> EmbeddingOptions {
     EmbeddingOptions {
         activity_penalty: PENALTIES.0,
         weight_penalty: PENALTIES.1,
-        ..EmbeddingOptions::from_preset(Preset::Paper)
+        ..EmbeddingOptions::from_preset(EmbeddingPreset::Paper)
     }
 }
 
@@ -210,7 +210,7 @@ fn the_joint_embedding_separates_all_types_and_projects_new_cells() {
     let part =
         |cells: ndarray::Slice| all.each_ref().map(|values| values.slice_axis(Axis(0), cells).to_owned());
     let (training, query) = (part((..400).into()), part((400..).into()));
-    for preset in [Preset::Default, Preset::Paper] {
+    for preset in [EmbeddingPreset::Default, EmbeddingPreset::Paper] {
         let (model, result) =
             fit_simulated(&training, &EmbeddingOptions::from_preset(preset), &progress).unwrap();
         let coordinates = &result.cells.coordinates;
@@ -240,7 +240,8 @@ fn the_joint_embedding_separates_all_types_and_projects_new_cells() {
 #[test]
 fn the_embedding_is_independent_of_the_thread_count() {
     let data = simulate_four_types(3500);
-    let options = EmbeddingOptions { epochs: Some(2), ..EmbeddingOptions::from_preset(Preset::Default) };
+    let options =
+        EmbeddingOptions { epochs: Some(2), ..EmbeddingOptions::from_preset(EmbeddingPreset::Default) };
     let run = || fit_simulated(&data, &options, &Progress::default()).unwrap().1.cells.coordinates;
     assert_eq!(with_threads(1, run), with_threads(3, run));
 }
@@ -249,7 +250,8 @@ fn the_embedding_is_independent_of_the_thread_count() {
 #[test]
 fn a_large_fit_keeps_the_order_of_cells_and_decodes_them() {
     let data = simulate_four_types(17_000);
-    let options = EmbeddingOptions { epochs: Some(3), ..EmbeddingOptions::from_preset(Preset::Default) };
+    let options =
+        EmbeddingOptions { epochs: Some(3), ..EmbeddingOptions::from_preset(EmbeddingPreset::Default) };
     let (model, result) = fit_simulated(&data, &options, &Progress::default()).unwrap();
     let coordinates = result.cells.coordinates.slice(s![..600, ..]).to_owned();
     assert!(compute_type_agreement(&coordinates, &coordinates) > 0.99);
@@ -263,7 +265,7 @@ fn a_large_fit_keeps_the_order_of_cells_and_decodes_them() {
 fn divergence_and_cancellation_are_errors() {
     let (data, progress) = (simulate_four_types(60), Progress::default());
     let diverging =
-        EmbeddingOptions { learning_rate: 1e20, ..EmbeddingOptions::from_preset(Preset::Default) };
+        EmbeddingOptions { learning_rate: 1e20, ..EmbeddingOptions::from_preset(EmbeddingPreset::Default) };
     assert_eq!(fit_simulated(&data, &diverging, &progress).err(), Some(Error::Diverged));
     progress.cancel();
     assert_eq!(fit_simulated(&data, &diverging, &progress).err(), Some(Error::Interrupted));
@@ -275,7 +277,7 @@ fn training_stops_when_the_loss_stalls() {
         learning_rate: 0.0,
         latent_learning_rate: 0.0,
         batch_size: Some(60),
-        ..EmbeddingOptions::from_preset(Preset::Paper)
+        ..EmbeddingOptions::from_preset(EmbeddingPreset::Paper)
     };
     let losses = fit_simulated(&simulate_four_types(60), &frozen, &Progress::default()).unwrap().1.losses;
     assert!((11..30).contains(&losses.nrows()));

@@ -24,6 +24,8 @@ pub struct TrainedEmbedding {
     /// See `JointNeighbors::log_weights`.
     pub log_modality_weights: Array2<f32>,
     pub mean_weights: Array1<f32>,
+    /// See `ReferenceCells::relative_spacings`.
+    pub relative_spacings: Array1<f32>,
     /// `None` unless the options ask for the graph.
     pub neighbors: Option<JointNeighbors>,
     /// Epochs x modalities.
@@ -39,12 +41,8 @@ pub fn train_embedding<B: Backend>(
 ) -> Result<TrainedEmbedding> {
     let (backend, options, components) = (context.backend, &job.options, subset.components);
     let cell_count = components.cell_count();
-    let prior_weights: Array1<f32> = (modalities.iter().zip(&components.widths))
-        .map(|(modality, &rank)| {
-            compute_prior_weight(modality.weight, rank)
-                * modality.encoder.estimate_shrinkage().max(0.01).powf(crate::ablation::knob("SHR", 1.0))
-        })
-        .collect();
+    let prior_weights: Array1<f32> =
+        modalities.iter().map(|modality| compute_prior_weight(modality.weight, &modality.encoder)).collect();
     // Without a layout loss, the coordinates must not depend on whether the graph is computed.
     let graph_rng = &mut create_rng(job.seed, GRAPH_STREAM);
     let has_layout = options.neighbor_weight > 0.0;
@@ -65,9 +63,13 @@ pub fn train_embedding<B: Backend>(
     };
     let mean_weights =
         components.average_measured(neighbors.as_ref().map_or(&weights, |neighbors| &neighbors.weights));
+    let spacings = (neighbors.as_ref().filter(|_| has_layout))
+        .and_then(|neighbors| neighbors.knn.distances.mean_axis(Axis(1)))
+        .map_or_else(|| Array1::ones(cell_count), |spacings| spacings + 1e-6);
+    let relative_spacings = &spacings / spacings.mean().unwrap_or(1.0);
     let weighted = weight_modalities(components, &components.average_measured(&weights));
     let layout = (neighbors.as_ref().filter(|_| has_layout))
-        .map(|neighbors| LayoutLoss::for_training(context, &weighted, &neighbors.knn, options, rng))
+        .map(|neighbors| LayoutLoss::new(context, &weighted, &neighbors.knn, options, rng))
         .transpose()?;
 
     let (layout, order) = layout.unzip();
@@ -118,6 +120,7 @@ pub fn train_embedding<B: Backend>(
         cells: CellEmbedding { coordinates, weights, errors: subset.mask_errors(errors) },
         log_modality_weights,
         mean_weights,
+        relative_spacings,
         neighbors: neighbors.filter(|_| options.return_graph),
         losses: Array2::from_shape_vec(loss_shape, objective.losses.concat())
             .expect("each epoch has every modality"),

@@ -81,6 +81,7 @@ impl Encoder {
             variances: Array1::zeros(0),
             noise_variance: 0.0,
             noise_edges: Array1::zeros(0),
+            shrinkage: 1.0,
             component_scales: Array1::zeros(0),
             length_offset: 0.0,
             normalizer,
@@ -88,7 +89,7 @@ impl Encoder {
             scaler,
             rare_weights,
         };
-        let rank = if is_profile { knob("RANK", options.rank as f32) as usize } else { options.rank };
+        let rank = options.rank;
         if panels.is_complete() {
             encoder.fit_loadings(context, &rows, cell_weights.as_ref(), rank, rng)?;
         } else {
@@ -99,7 +100,8 @@ impl Encoder {
                 encoder.fit_loadings(context, &imputed, cell_weights.as_ref(), rank, rng)?;
             }
         }
-        encoder.weight_components(purpose, options);
+        encoder.weight_components(purpose);
+        encoder.shrinkage = encoder.estimate_shrinkage(cells.len());
         let encoded =
             encoder.transform_with_sample(context, assay, Some(ScaledCells { cells, rows, counts }))?;
         Ok((encoder, encoded))
@@ -153,29 +155,31 @@ impl Encoder {
         Ok(())
     }
 
+    /// In the spiked covariance model (Lee, Zou and Wright 2010), a component whose true variance exceeds the noise by
+    /// `s` has the sample variance `(1 + s)(1 + r / s)`, for `r` features to a cell. New cells' scores on it are
+    /// shorter by `s / (s + r)`.
+    fn estimate_shrinkage(&self, cell_count: usize) -> f32 {
+        let ratio = self.features.len() as f32 / cell_count as f32;
+        let noise =
+            self.noise_variance * cell_count as f32 / cell_count.saturating_sub(self.rank()).max(1) as f32;
+        let factors = self.variances.mapv(|variance| {
+            let excess = variance / noise - 1.0 - ratio;
+            let spike = 0.5 * (excess + (excess * excess - 4.0 * ratio).max(0.0).sqrt());
+            if excess > 2.0 * ratio.sqrt() { spike / (spike + ratio) } else { 0.0 }
+        });
+        factors.pow2().dot(&self.compute_component_fractions()).sqrt()
+    }
+
     /// For neighbors, each component is shrunk by the fraction of its variance that exceeds noise, and partly
     /// whitened. A regression weights its inputs itself.
-    fn weight_components(&mut self, purpose: Purpose, options: &EncoderOptions) {
+    fn weight_components(&mut self, purpose: Purpose) {
         if purpose == Purpose::Neighbors {
             let wiener_weights = (1.0 - &self.noise_edges / &self.variances).clamp(MIN_WIENER_WEIGHT, 1.0);
-            let white = match options.kind {
-                super::ModalityKind::Adt => knob("WADT", 0.125),
-                super::ModalityKind::Rna | super::ModalityKind::Atac => knob("WHITE", WHITENING_EXPONENT),
-                _ => knob("WOTHER", 0.125),
-            };
-            self.component_scales = wiener_weights.powf(get_weight("wiener_weights", knob("WIENER", 0.5)))
-                * (&self.variances / self.variances[0]).powf(-get_weight("whitening", white));
+            self.component_scales = wiener_weights.powf(get_weight("wiener_weights", 0.5))
+                * (&self.variances / self.variances[0]).powf(-get_weight("whitening", WHITENING_EXPONENT));
         }
         self.component_scales /= self.component_scales.pow2().dot(&self.variances).sqrt();
-        self.length_offset = (knob("LIFT", LENGTH_OFFSET_RANK) / self.rank() as f32).powi(2)
-            + knob("EPS", 0.0)
-            + if matches!(options.kind, super::ModalityKind::Other | super::ModalityKind::Reduction) {
-                knob("EPSO", 0.0)
-            } else if options.kind == super::ModalityKind::Adt {
-                knob("EPSA", 0.0)
-            } else {
-                0.0
-            };
+        self.length_offset = (LENGTH_OFFSET_RANK / self.rank() as f32).powi(2);
     }
 
     /// The rows, with unmeasured features drawn from their posterior under the current loadings. The posterior

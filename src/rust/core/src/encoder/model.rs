@@ -23,6 +23,9 @@ pub struct Encoder {
     pub noise_variance: f32,
     /// The variance that noise alone gives each component of the training cells.
     pub noise_edges: Array1<f32>,
+    /// The factor by which the scores of new cells are shorter than those of the training cells, whose own noise
+    /// the loadings were fitted to. It is near zero if the components are noise.
+    pub shrinkage: f32,
     /// Each component's multiplier. The scores of the training cells have a mean squared length of about one.
     pub component_scales: Array1<f32>,
     /// Added to the squared length of the scores before they are divided by their length.
@@ -87,13 +90,6 @@ impl Encoder {
     /// The fraction of the scores' variance that each selected feature carries.
     pub fn compute_variance_fractions(&self) -> Array1<f32> {
         self.loadings.pow2().dot(&self.compute_component_fractions())
-    }
-
-    /// The factor by which the scores of new cells are shorter than those of the training cells, whose own noise
-    /// the loadings were fitted to.
-    pub fn estimate_shrinkage(&self) -> f32 {
-        let factors = (1.0 - &self.noise_edges / &self.variances).clamp(0.0, 1.0);
-        factors.pow2().dot(&self.compute_component_fractions()).sqrt()
     }
 
     /// Encodes all the assay's cells, which are read a block at a time.

@@ -3,19 +3,19 @@
 use std::sync::Arc;
 
 use compute::random::create_rng;
-use compute::{Context, Cpu, Progress, Result};
+use compute::{Context, Cpu, Progress, Result, RowBackend};
 use ndarray::Array2;
 
 use crate::assay::{Assay, LoadedCells};
-use crate::encoder::{Encoder, EncoderOptions, Purpose};
+use crate::encoder::{EncodedCells, Encoder, EncoderOptions, ModalityKind, Purpose};
 use crate::integrate::Components;
 use crate::preprocess::{FeatureStatistics, Normalization, NormalizedMatrix, Normalizer};
 
 const JOINT_SPACE_STREAM: u64 = 0x2972_c13a;
 const NORMALIZER_STREAM: u64 = 0xd359_9992;
 
-/// The concatenated components of all modalities, each normalized. It depends on no model, so
-/// every embedding has the same reference.
+/// The concatenated components of all modalities, each with a total variance of one. It depends on no model,
+/// so every embedding has the same reference. A reduction keeps its own geometry.
 pub fn compute_joint_space(
     modalities: &[(Assay, EncoderOptions)],
     seed: u64,
@@ -25,11 +25,18 @@ pub fn compute_joint_space(
         let rng = &mut create_rng(seed, JOINT_SPACE_STREAM);
         let sample = Arc::new(LoadedCells::new(&Cpu, assay, &assay.sample_cells(rng))?);
         let statistics = FeatureStatistics::compute(&sample)?;
-        Encoder::fit(Context::new(&Cpu, progress), sample, &statistics, options, Purpose::Neighbors, rng)
+        let purpose =
+            if options.kind == ModalityKind::Reduction { Purpose::PlainPca } else { Purpose::Neighbors };
+        Encoder::fit(Context::new(&Cpu, progress), sample, &statistics, options, purpose, rng)
     };
-    let (encoders, scores): (Vec<_>, _) = modalities.iter().map(encode).collect::<Result<_>>()?;
-    let mut components = Components::new(&Cpu, scores)?;
-    components.normalize(&Cpu, &encoders)?;
+    let (encoders, scores): (Vec<Encoder>, _) = modalities.iter().map(encode).collect::<Result<_>>()?;
+    let mut scores: Vec<EncodedCells<Cpu>> = scores;
+    for ((encoder, cells), (_, options)) in encoders.iter().zip(&mut scores).zip(modalities) {
+        if options.kind != ModalityKind::Reduction {
+            Cpu.normalize_blocks(&mut cells.scores, &[encoder.rank()], &[encoder.length_offset])?;
+        }
+    }
+    let components = Components::new(&Cpu, scores)?;
     Ok(components.download(&Cpu)?.values)
 }
 

@@ -6,6 +6,7 @@ use ndarray::{Array2, ArrayView1};
 
 use super::Components;
 use crate::ablation::{get_weight, knob};
+use crate::encoder::Encoder;
 
 const RELIABILITY_EXPONENT: f32 = 1.5;
 /// Higher values make the weights vary more between cell types.
@@ -16,9 +17,13 @@ const UNIQUE_VARIANCE_EPSILON: f32 = 0.02;
 /// A modality with fewer components is downweighted, since few dimensions make all neighbors close.
 const FULL_WEIGHT_RANK: f32 = 8.0;
 
-/// The prior weight of a modality with `rank` components, to which the user gave this `weight`.
-pub fn compute_prior_weight(weight: f32, rank: usize) -> f32 {
-    weight * (rank as f32 / FULL_WEIGHT_RANK).min(1.0)
+/// Keeps the weight of a modality of pure noise positive.
+const MIN_SHRINKAGE: f32 = 0.01;
+
+/// The prior weight of a modality to which the user gave this `weight`. Components that fit only the noise of the
+/// training cells count little.
+pub fn compute_prior_weight(weight: f32, encoder: &Encoder) -> f32 {
+    weight * (encoder.rank() as f32 / FULL_WEIGHT_RANK).min(1.0) * encoder.shrinkage.max(MIN_SHRINKAGE)
 }
 
 /// Cells x modalities: the log of the factor by which the data changes each prior weight. `points` are

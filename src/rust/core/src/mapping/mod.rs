@@ -1,11 +1,13 @@
 //! Reference mapping: a query's neighbors among the reference cells give its coordinates, labels and mapping score.
 
 mod alignment;
+mod ambient;
 mod discriminant;
 mod labels;
 mod mosaic;
 mod query;
 mod score;
+mod signal;
 mod smoothing;
 mod space;
 #[cfg(test)]

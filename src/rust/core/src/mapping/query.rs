@@ -254,7 +254,7 @@ impl<'a> Annotator<'a> {
         let fit_classifier = |column| LabelClassifier::fit(space, points.view(), column, voter_count);
         let mut annotator = Self {
             classifiers: columns.iter().map(fit_classifier).collect::<Result<_>>()?,
-            score_model: ScoreModel::new(space, &neighbors.take_nearest(voter_count)),
+            score_model: ScoreModel::fit(space, &neighbors.take_nearest(voter_count))?,
             voter_count,
         };
         let (_, evidence) = annotator.annotate(space, &space.points.select(&sample), &neighbors);

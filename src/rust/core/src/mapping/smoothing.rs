@@ -3,17 +3,23 @@
 
 use compute::cpu::remove_self_neighbors;
 use compute::random::create_rng;
-use compute::{Backend, Context, Result};
+use compute::{Backend, Context, KnnResult, Result};
 use ml::neighbors::{IvfIndex, IvfOptions};
-use ndarray::ArrayView2;
+use ndarray::{Array1, ArrayView1, ArrayView2, Axis};
 use rayon::prelude::*;
 
 use super::labels::Votes;
-use super::score::Evidence;
-use crate::ablation::knob;
+use super::score::compute_quantile;
+use super::score::{DISTANCE_FLOOR, Evidence};
+use crate::ablation::{get_weight, knob};
 
 /// Higher values remove more noise, and outvote rarer types. A small batch uses half the root of its size.
 const MAX_NEIGHBOR_COUNT: usize = 20;
+/// The weight of the log ratio of the distances to the reference and within the batch. Higher values rank
+/// unknown types lower, and with them types that are far more frequent than in the reference.
+const SEPARATION_WEIGHT: f32 = 1.5;
+const SEPARATION_QUANTILE: f32 = 0.99;
+const DIFFUSION_STEP_COUNT: usize = 2;
 const PROBE_COUNT: usize = 4;
 const INDEX_STREAM: u64 = 0x7175_6572;
 
@@ -32,8 +38,8 @@ pub fn share_among_neighbors<B: Backend>(
     }
     let rng = &mut create_rng(0, INDEX_STREAM);
     let index = IvfIndex::new(context, points, &[points.ncols()], None, &IvfOptions::default(), rng)?;
-    let neighbors =
-        remove_self_neighbors(index.search(context, points, None, count + 1, PROBE_COUNT)?).indices;
+    let KnnResult { indices: neighbors, distances } =
+        remove_self_neighbors(index.search(context, points, None, count + 1, PROBE_COUNT)?);
     let list_neighbors = |index: usize| neighbors.row(index).into_iter().map(|&other| rows[other as usize]);
     let weight = knob("SMOOTH", weight);
     for votes in votes {
@@ -46,11 +52,24 @@ pub fn share_among_neighbors<B: Backend>(
         let mixed: Vec<Votes> = (0..rows.len()).into_par_iter().map(mix_votes).collect();
         rows.iter().zip(mixed).for_each(|(&row, mixed)| votes[row] = mixed);
     }
-    let average_novelty = |index: usize| {
-        list_neighbors(index).chain([rows[index]]).map(|row| evidence[row].novelty).sum::<f32>()
-            / (count + 1) as f32
+    // Cells of a type that the reference lacks are much closer to each other than to it. The ratio also depends on
+    // how frequent a type is on each side, so it only credits the cells that mix better than the worst do.
+    let compute_log_ratio = |index: usize| {
+        (evidence[rows[index]].distance / (distances.row(index).sum() / count as f32 + DISTANCE_FLOOR)).ln()
     };
-    let novelties = Vec::from_iter((0..rows.len()).map(average_novelty));
+    let diffuse = |mut values: Array1<f32>| {
+        for _ in 0..DIFFUSION_STEP_COUNT {
+            let sum_neighbors = |neighbors: ArrayView1<u32>| {
+                neighbors.iter().map(|&other| values[other as usize]).sum::<f32>()
+            };
+            values = (neighbors.map_axis(Axis(1), sum_neighbors) + &values) / (count + 1) as f32;
+        }
+        values
+    };
+    let ratios = diffuse(Array1::from_shape_fn(rows.len(), compute_log_ratio));
+    let credits = (compute_quantile(ratios.to_vec(), knob("SQ", SEPARATION_QUANTILE)) - ratios)
+        * get_weight("score_separation", knob("SW", SEPARATION_WEIGHT));
+    let novelties = diffuse(rows.iter().map(|&row| evidence[row].novelty).collect()) - credits;
     rows.iter().zip(novelties).for_each(|(&row, novelty)| evidence[row].novelty = novelty);
     Ok(())
 }

@@ -6,7 +6,7 @@ use super::discriminant::Discriminant;
 use super::labels::transfer_values;
 use super::*;
 use crate::embedding::{
-    EmbeddingJob, EmbeddingModel, EmbeddingOptions, ModalityInput, Preset, fit_embedding,
+    EmbeddingJob, EmbeddingModel, EmbeddingOptions, EmbeddingPreset, ModalityInput, fit_embedding,
 };
 use crate::integrate::Design;
 use crate::preprocess::Normalization;
@@ -28,7 +28,8 @@ fn fit_counts(counts: &Array2<f64>) -> EmbeddingModel {
         weight: 1.0,
         hidden_layers: None,
     };
-    let options = EmbeddingOptions { epochs: Some(5), ..EmbeddingOptions::from_preset(Preset::Default) };
+    let options =
+        EmbeddingOptions { epochs: Some(5), ..EmbeddingOptions::from_preset(EmbeddingPreset::Default) };
     fit_embedding(
         get_cpu_context(),
         &EmbeddingJob { modalities: vec![input], design: Design::default(), options, seed: 1 },

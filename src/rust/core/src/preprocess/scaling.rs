@@ -10,7 +10,7 @@ use crate::assay::Panels;
 /// Values are clipped at this z-score, so that a rare gene cannot make a component of a few cells.
 const MAX_Z_SCORE: f64 = 10.0;
 /// Poisson scaling adds this fraction of the average feature mean to each mean, to damp rare features.
-const POISSON_REGULARIZATION: f64 = 0.1;
+const POISSON_REGULARIZATION: f64 = 0.03;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scaling {

@@ -12,7 +12,7 @@ mod residency;
 
 use compute::{Cuda, Error, MatrixBackend, NeuralBackend, cuda};
 use emulated_device::{EmulatedDevice, Emulator};
-use ml::device::{Device, DeviceUsage, Workload};
+use ml::device::{DeviceChoice, DeviceUsage, Workload};
 use ml::parity::*;
 use models::{Data, Model};
 use ndarray::Array2;
@@ -193,7 +193,7 @@ fn training_data_is_uploaded_once() {
 fn auto_selects_a_working_gpu_for_large_jobs_only() {
     let (small, large) =
         (Workload::Training { cell_count: 1000 }, Workload::Training { cell_count: 1_000_000 });
-    let run = |device: Device, workload, open: fn() -> Result<Cuda, Error>| {
+    let run = |device: DeviceChoice, workload, open: fn() -> Result<Cuda, Error>| {
         let on_gpu = |cuda: &Cuda| cuda.download(&cuda.zeros(1, 1)?).map(|_| "cuda");
         let (result, usage) = device.run(workload, open, on_gpu, || Ok("cpu"))?;
         assert_eq!(result, usage.get_device_name());
@@ -201,15 +201,15 @@ fn auto_selects_a_working_gpu_for_large_jobs_only() {
     };
     let absent = || Err(Error::NoGpu("No driver.".into()));
     let failing = || Ok(EmulatedDevice::default().open_with(|device| device.max_command_count = 0));
-    assert_eq!(run(Device::Auto, large, || Ok(open_emulated())), Ok(DeviceUsage::Cuda));
-    assert_eq!(run(Device::Cuda, small, || Ok(open_emulated())), Ok(DeviceUsage::Cuda));
-    assert_eq!(run(Device::Auto, small, || panic!("the GPU was opened")), Ok(DeviceUsage::Cpu));
-    assert_eq!(run(Device::Cpu, large, || panic!("the GPU was opened")), Ok(DeviceUsage::Cpu));
-    assert_eq!(run(Device::Auto, large, absent), Ok(DeviceUsage::Cpu));
+    assert_eq!(run(DeviceChoice::Auto, large, || Ok(open_emulated())), Ok(DeviceUsage::Cuda));
+    assert_eq!(run(DeviceChoice::Cuda, small, || Ok(open_emulated())), Ok(DeviceUsage::Cuda));
+    assert_eq!(run(DeviceChoice::Auto, small, || panic!("the GPU was opened")), Ok(DeviceUsage::Cpu));
+    assert_eq!(run(DeviceChoice::Cpu, large, || panic!("the GPU was opened")), Ok(DeviceUsage::Cpu));
+    assert_eq!(run(DeviceChoice::Auto, large, absent), Ok(DeviceUsage::Cpu));
     assert_eq!(
-        run(Device::Auto, large, failing),
+        run(DeviceChoice::Auto, large, failing),
         Ok(DeviceUsage::CpuFallback("The device was lost.".into()))
     );
-    assert!(run(Device::Cuda, small, absent).unwrap_err().to_string().contains("No driver."));
-    assert!(run(Device::Cuda, small, failing).unwrap_err().to_string().contains("lost"));
+    assert!(run(DeviceChoice::Cuda, small, absent).unwrap_err().to_string().contains("No driver."));
+    assert!(run(DeviceChoice::Cuda, small, failing).unwrap_err().to_string().contains("lost"));
 }

@@ -22,7 +22,7 @@ struct BootstrapSample {
     multiplicity: u32,
 }
 
-struct Split {
+struct ClassSplit {
     purity: f64,
     dimension: usize,
     /// The largest value that goes to the left child.
@@ -58,7 +58,7 @@ fn grow_and_predict(training: &LabeledPoints, queries: ArrayView2<f32>, rng: &mu
         bag.iter().for_each(|sample| totals[sample.class as usize] += i64::from(sample.multiplicity));
         let needs_split = !query_indices.is_empty() && totals.iter().filter(|&&total| total > 0).count() > 1;
         match needs_split.then(|| find_best_split(training.points.view(), &mut bag, &totals, rng)).flatten() {
-            Some(Split { dimension, threshold, .. }) => {
+            Some(ClassSplit { dimension, threshold, .. }) => {
                 let bags: (Vec<_>, _) = bag
                     .iter()
                     .partition(|sample| training.points[[sample.cell as usize, dimension]] <= threshold);
@@ -81,7 +81,7 @@ fn find_best_split(
     bag: &mut [BootstrapSample],
     totals: &[i64],
     rng: &mut Rng,
-) -> Option<Split> {
+) -> Option<ClassSplit> {
     let mut dimensions: Vec<usize> = (0..points.ncols()).collect();
     dimensions.shuffle(rng);
     let splits = dimensions.into_iter().filter_map(|dimension| {
@@ -93,11 +93,11 @@ fn find_best_split(
 }
 
 /// The lowest Gini impurity is the highest sum, over both sides, of squared class counts over size.
-fn find_best_threshold(sorted: &[BootstrapSample], totals: &[i64], dimension: usize) -> Option<Split> {
+fn find_best_threshold(sorted: &[BootstrapSample], totals: &[i64], dimension: usize) -> Option<ClassSplit> {
     let mut left = vec![0; totals.len()];
     let mut sizes = (0, totals.iter().sum::<i64>());
     let mut squares = (0, totals.iter().map(|total| total * total).sum::<i64>());
-    let mut best: Option<Split> = None;
+    let mut best: Option<ClassSplit> = None;
     for (sample, next) in sorted.iter().zip(&sorted[1..]) {
         let (class, weight) = (sample.class as usize, i64::from(sample.multiplicity));
         squares.0 += weight * (2 * left[class] + weight);
@@ -107,7 +107,7 @@ fn find_best_threshold(sorted: &[BootstrapSample], totals: &[i64], dimension: us
         let purity = squares.0 as f64 / sizes.0 as f64 + squares.1 as f64 / sizes.1 as f64;
         if sample.value < next.value && best.as_ref().is_none_or(|best| purity > best.purity) {
             let threshold = sample.value.midpoint(next.value).min(next.value.next_down());
-            best = Some(Split { purity, dimension, threshold });
+            best = Some(ClassSplit { purity, dimension, threshold });
         }
     }
     best

@@ -103,14 +103,7 @@ impl<B: Backend> ParityRun<'_, B> {
             self.record("smooth_modality_weights", &[&weights])?;
         }
         let rows = query_count / 4..query_count;
-        self.record(
-            "shift_to_modes",
-            &[&backend.shift_to_modes(&coordinates, &searches[0], rows.clone(), 0.7)?],
-        )?;
-        self.record_sparse(
-            "build_neighbor_graph",
-            backend.build_neighbor_graph(&searches[0], rows, POINT_COUNT)?,
-        )
+        self.record("shift_to_modes", &[&backend.shift_to_modes(&coordinates, &searches[0], rows, 0.7)?])
     }
 
     /// Distinct neighbors at increasing distances. Many queries are among their own neighbors, at various ranks.

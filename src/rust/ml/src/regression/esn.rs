@@ -1,12 +1,13 @@
 //! The echo state network, with tanh, GRU or LSTM units. Rows have no order, so each row drives its own state,
 //! from zero.
 
-use compute::{Activation, CsrMatrix, GatedCell, random};
+use compute::{Activation, GatedCell, random};
 use ndarray::Axis;
 use rand::RngExt as _;
 use rand_distr::StandardNormal;
 
 use super::feature_map::{MAX_PANEL_WIDTH, MAX_UNIT_COUNT, Panel};
+use super::recurrence::{Recurrence, count_gates};
 use super::*;
 use crate::nn::DenseWeights;
 
@@ -31,19 +32,6 @@ pub struct EsnOptions {
     pub input_scale: f32,
     /// `None` selects it by cross-validation.
     pub lambda: Option<f32>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Recurrence {
-    /// The `(source unit, weight)` pairs of each unit of the first gate, then of the second, and so on.
-    pub links: Array2<(u32, f32)>,
-    pub cell: Option<GatedCell>,
-    pub step_count: usize,
-    pub leak: f32,
-}
-
-fn count_gates(cell: Option<GatedCell>) -> usize {
-    cell.map_or(1, GatedCell::gate_count)
 }
 
 impl Regressor for EsnOptions {
@@ -135,16 +123,6 @@ impl Recurrence {
             gate.map_inplace(|(_, weight)| *weight *= scale);
         }
         Self { links, cell: options.cell, step_count: options.step_count, leak: options.leak }
-    }
-
-    pub fn unit_count(&self) -> usize {
-        self.links.nrows() / count_gates(self.cell)
-    }
-
-    pub fn to_matrix(&self) -> CsrMatrix {
-        CsrMatrix::from_rows(self.links.nrows(), self.unit_count(), |row| {
-            self.links.row(row).into_iter().copied()
-        })
     }
 }
 

@@ -8,7 +8,7 @@ use compute::{Activation, Backend, DeviceMatrix, Result};
 use ndarray::{Array2, ArrayView2, s};
 
 use super::TrainingData;
-use super::esn::Recurrence;
+use super::recurrence::Recurrence;
 use crate::nn::DenseWeights;
 
 pub(super) const MAX_UNIT_COUNT: usize = 65_536;

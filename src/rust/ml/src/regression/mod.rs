@@ -9,6 +9,7 @@ mod forest;
 mod knn;
 pub mod network;
 mod readout;
+pub mod recurrence;
 mod ridge;
 mod settings;
 pub mod smoother;

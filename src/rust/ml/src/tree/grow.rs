@@ -33,7 +33,7 @@ impl Sums {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Split {
+struct NodeSplit {
     gain: f32,
     input: usize,
     /// The last bin on the left.
@@ -44,7 +44,7 @@ struct Leaf {
     node: usize,
     /// Its range in the tree's list of rows.
     rows: Range<usize>,
-    split: Split,
+    split: NodeSplit,
 }
 
 /// `multiplicities` holds the number of times that each row is in the bootstrap sample.
@@ -85,7 +85,7 @@ pub fn grow_tree(
             break;
         }
         queue.pop();
-        let Leaf { node, rows: ref range, split: Split { input, bin, .. } } = leaves[best];
+        let Leaf { node, rows: ref range, split: NodeSplit { input, bin, .. } } = leaves[best];
         let get_bin = |row: &u32| bins.codes[input][*row as usize] as usize;
         let (left, right): (Vec<u32>, Vec<u32>) =
             rows[range.clone()].iter().partition(|&row| get_bin(row) <= bin);
@@ -115,8 +115,8 @@ fn find_best_split(
     scored: &[Sums],
     centered: &mut Vec<Sums>,
     min_leaf_size: f32,
-) -> Split {
-    let (mut best, mut total) = (Split::default(), Sums::default());
+) -> NodeSplit {
+    let (mut best, mut total) = (NodeSplit::default(), Sums::default());
     rows.iter().for_each(|&row| total.add(&scored[row as usize]));
     if rows.len() < 2 || total.weight() < 2.0 * min_leaf_size {
         return best;
@@ -154,7 +154,7 @@ fn find_best_split(
 }
 
 #[inline(always)]
-fn scan_histogram(best: &mut Split, input: usize, histogram: &[Sums], total: f32, min_leaf_size: f32) {
+fn scan_histogram(best: &mut NodeSplit, input: usize, histogram: &[Sums], total: f32, min_leaf_size: f32) {
     let mut left = Sums::default();
     for (bin, sums) in histogram.iter().enumerate() {
         left.add(sums);
@@ -166,7 +166,7 @@ fn scan_histogram(best: &mut Split, input: usize, histogram: &[Sums], total: f32
         let (weight, right_weight) = (left.weight(), total - left.weight());
         let gain = square * total / (weight * right_weight);
         if (gain > best.gain) & (weight >= min_leaf_size) & (right_weight >= min_leaf_size) {
-            *best = Split { gain, input, bin };
+            *best = NodeSplit { gain, input, bin };
         }
     }
 }

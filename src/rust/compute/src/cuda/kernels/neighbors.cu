@@ -94,19 +94,6 @@ KERNEL normalize_modality_weights(float* weights, const float* sums, const float
     for (u32 i = start; i < end; i++) weights[i] /= total;
 }
 
-KERNEL build_neighbor_graph(Range* ranges, Entry* edges, const u32* indices, const float* distances, u32 row_count,
-                            u32 first_query, u32 k) {
-    u32 row = global_thread_index(), offset = (first_query + row) * k;
-    if (row >= row_count) return;
-    float total = 0.0f;
-    for (u32 rank = 0; rank < k; rank++) total += compute_kernel_weight(distances + offset, k, rank);
-    for (u32 rank = 0; rank < k; rank++) {
-        float weight = compute_kernel_weight(distances + offset, k, rank) / total;
-        edges[row * k + rank] = Entry{indices[offset + rank], weight};
-    }
-    ranges[row] = Range{row * k, (row + 1) * k};
-}
-
 // One query's neighbors in the embedding.
 struct Neighborhood {
     const float *coordinates, *distances;

@@ -14,6 +14,14 @@ frozen_structs! {
         log_modality_weights: Array2<f32>,
         neighbor_options: NeighborOptions,
     }
+    ProjectionOptions {
+        neighbor_count: usize,
+        bandwidth: f32,
+        step_count: usize,
+        step_length: f32,
+        decoder_weight: Option<f32>,
+        activity_penalty: f32,
+    }
 }
 
 stored_structs! {
@@ -24,14 +32,6 @@ stored_structs! {
         unweighted_neighbor_count: usize,
         unweighted_probe_count: usize,
         index: IvfOptions,
-    }
-    ProjectionOptions => embedding::ProjectionOptions {
-        neighbor_count: usize,
-        bandwidth: f32,
-        step_count: usize,
-        step_length: f32,
-        decoder_weight: Option<f32>,
-        activity_penalty: f32,
     }
 }
 

@@ -1,7 +1,7 @@
 //! The regression models of a predictor.
 
 use compute::GatedCell as WorkingGatedCell;
-use ml::regression::{self, esn, feature_map, network};
+use ml::regression::{self, feature_map, network, recurrence};
 use ml::tree;
 use ndarray::Array2;
 use serde::{Deserialize, Serialize};
@@ -46,7 +46,7 @@ stored_structs! {
         layer: v1::DenseWeights,
         recurrence: Option<Recurrence>,
     }
-    Recurrence => esn::Recurrence {
+    Recurrence => recurrence::Recurrence {
         links: Array2<(u32, f32)>,
         cell: Option<GatedCell>,
         step_count: usize,

@@ -4,7 +4,7 @@ use ndarray::{Array1, Array2};
 
 use super::encoder::Encoder;
 use crate::format::v2::embedding::FeatureReadout;
-use crate::format::v2::layout::{NeighborOptions, ProjectionOptions};
+use crate::format::v2::layout::NeighborOptions;
 use crate::format::v2::shared::Normalizer;
 use crate::format::{Stored, v1};
 use crate::{embedding, encoder, integrate};
@@ -16,6 +16,13 @@ stored_structs! {
         reference_cells: ReferenceCells,
         projection: ProjectionOptions,
         votes: VoteOptions,
+    }
+    ProjectionOptions => embedding::ProjectionOptions {
+        neighbor_count: usize,
+        bandwidth: f32,
+        step_count: usize,
+        step_length: f32,
+        activity_penalty: f32,
     }
     VoteOptions => embedding::VoteOptions {
         frequency_exponent: f32,
@@ -40,6 +47,7 @@ stored_structs! {
         signals: CellSignals,
         log_modality_weights: Array2<f32>,
         mean_weights: Array1<f32>,
+        relative_spacings: Array1<f32>,
         coordinates: Array2<f32>,
         neighbor_options: NeighborOptions,
     }

@@ -16,6 +16,7 @@ stored_structs! {
         variances: Array1<f32>,
         noise_variance: f32,
         noise_edges: Array1<f32>,
+        shrinkage: f32,
         component_scales: Array1<f32>,
         length_offset: f32,
         rare_weights: Vec<f32>,
@@ -35,6 +36,7 @@ impl From<PcaModel> for Encoder {
         Self {
             nuisance: Array2::zeros((features.len(), 0)),
             noise_edges: Array1::zeros(variances.len()),
+            shrinkage: 1.0,
             component_scales: Array1::from_elem(variances.len(), variances.sum().sqrt().recip()),
             length_offset: compute_length_offset(variances.len()),
             rare_weights: Vec::new(),

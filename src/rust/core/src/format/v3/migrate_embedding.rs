@@ -8,7 +8,8 @@ use ml::linalg::solve_positive_definite;
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis, s};
 
 use super::embedding::{
-    CellSignals, Components, EmbeddingModel, FeatureTarget, ModalityModel, ReferenceCells, VoteOptions,
+    CellSignals, Components, EmbeddingModel, FeatureTarget, ModalityModel, ProjectionOptions, ReferenceCells,
+    VoteOptions,
 };
 use super::encoder::{Encoder, compute_length_offset};
 use crate::encoder::orthonormalize_columns;
@@ -89,8 +90,16 @@ impl From<v2::Reference> for EmbeddingModel {
             mean_weights: &weights / weights.sum(),
             log_modality_weights: metric.log_modality_weights,
             neighbor_options: metric.neighbor_options,
+            relative_spacings: Array1::ones(coordinates.nrows()),
             coordinates,
         };
+        // Steps under a layout loss moved no cell to another type, and are left out.
+        let v2::layout::ProjectionOptions {
+            neighbor_count, bandwidth, step_length, activity_penalty, ..
+        } = projection;
+        let step_count = if projection.decoder_weight.is_some() { 0 } else { projection.step_count };
+        let projection =
+            ProjectionOptions { neighbor_count, bandwidth, step_count, step_length, activity_penalty };
         // Earlier formats have a plain vote of the nearest cells.
         let votes = VoteOptions {
             frequency_exponent: 0.0,
@@ -173,6 +182,7 @@ fn migrate_mapping_encoder(
         loadings: old.axes,
         noise_variance: 0.5 * variances.fold(f32::MAX, |min, &variance| variance.min(min)),
         noise_edges: Array1::zeros(rank),
+        shrinkage: 1.0,
         variances,
         component_scales,
         length_offset: compute_length_offset(rank),

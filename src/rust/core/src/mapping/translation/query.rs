@@ -73,7 +73,7 @@ pub fn map_translated_query<B: Backend>(
     let mut model = model.clone();
     let encoder = &mut model.modalities[modality].encoder;
     encoder.rare_weights.clear();
-    encoder.noise_edges.fill(0.0);
+    encoder.shrinkage = 1.0;
     model.projection.step_count = 0;
 
     let (cell_count, reference) = (scores.nrows(), &model.reference_cells.components);

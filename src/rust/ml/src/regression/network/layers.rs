@@ -56,12 +56,12 @@ impl Dropout {
     }
 }
 
-pub struct Layer<B: Backend> {
+pub struct HiddenLayer<B: Backend> {
     pub dense: Dense<B>,
     pub norm: Option<BatchNorm<B>>,
 }
 
-impl<B: Backend> Layer<B> {
+impl<B: Backend> HiddenLayer<B> {
     fn output(&mut self) -> (&mut B::Matrix, &mut B::Matrix) {
         let output = self.norm.as_mut().map_or(&mut self.dense.output, |norm| &mut norm.output);
         (output, &mut self.dense.output_gradient)
@@ -69,7 +69,7 @@ impl<B: Backend> Layer<B> {
 }
 
 pub struct Layers<B: Backend> {
-    pub layers: Vec<Layer<B>>,
+    pub layers: Vec<HiddenLayer<B>>,
     /// The self-attention of the first two layers.
     attended: [B::Matrix; 2],
     attended_gradients: [B::Matrix; 2],
@@ -80,7 +80,7 @@ impl<B: Backend> Layers<B> {
     pub fn new(backend: &B, weights: &Weights, batch: usize) -> Result<Self> {
         let layer = |(dense, norm): &(DenseWeights, Option<BatchNormWeights>)| {
             let norm = norm.as_ref().map(|norm| BatchNorm::new(backend, norm, batch)).transpose()?;
-            Ok(Layer { dense: Dense::new(backend, dense, batch)?, norm })
+            Ok(HiddenLayer { dense: Dense::new(backend, dense, batch)?, norm })
         };
         let zeros = || backend.zeros(batch, weights.layers[0].0.outputs());
         Ok(Self {
@@ -92,7 +92,7 @@ impl<B: Backend> Layers<B> {
     }
 
     pub fn store(&self, backend: &B) -> Result<Weights> {
-        let layer = |Layer { dense, norm }: &Layer<B>| {
+        let layer = |HiddenLayer { dense, norm }: &HiddenLayer<B>| {
             Ok((dense.store(backend)?, norm.as_ref().map(|norm| norm.store(backend)).transpose()?))
         };
         Ok(Weights { layers: self.layers.iter().map(layer).collect::<Result<_>>()? })
@@ -144,11 +144,11 @@ impl<B: Backend> Layers<B> {
                 backend.attention_backward(gradient, None, grad_attended, output, output);
             }
             dropout.apply(backend, gradient, i);
-            let Layer { dense, norm } = &mut rest[0];
+            let HiddenLayer { dense, norm } = &mut rest[0];
             if let Some(norm) = norm {
                 norm.backward(backend, &mut dense.output_gradient, &dense.output);
             }
-            match earlier.last_mut().map(Layer::output) {
+            match earlier.last_mut().map(HiddenLayer::output) {
                 None => dense.backward(backend, input, None, 0.0),
                 Some((input, gradient)) => {
                     let input = if i == MERGED_INPUT_LAYER { &self.merged } else { input };
@@ -159,7 +159,7 @@ impl<B: Backend> Layers<B> {
     }
 
     pub fn update(&mut self, backend: &B, step: AdamStep) {
-        for_each_concurrent(backend, &mut self.layers, &|Layer { dense, norm }| {
+        for_each_concurrent(backend, &mut self.layers, &|HiddenLayer { dense, norm }| {
             dense.update(backend, step);
             norm.iter_mut().for_each(|norm| norm.update(backend, step));
         });
