@@ -101,10 +101,7 @@ match_to_model <- function(modality, metadata, mask, is_declared, query, input) 
   modality$features <- metadata$features
   modality$aliases <- NULL
   is_checked <- !(is_declared && modality$source == metadata$source) && length(input$cells) > 0
-  is_counted <- modality$source == "data" && metadata$source == "counts"
-  if (modality$kind == "rna" && is_counted && is_prediction(query$object, modality$name)) {
-    modality <- convert_prediction_to_counts(modality, options)
-  }
+  modality <- convert_prediction_to_counts(modality, metadata, query)
   if (is_checked) modality <- convert_to_model_scale(modality, metadata, options)
   probe <- read_probe(modality, options)
   modality <- mark_unmeasured(modality, mask, probe, query$object, query$batch, input, options, metadata)
@@ -114,8 +111,12 @@ match_to_model <- function(modality, metadata, mask, is_declared, query, input) 
   modality
 }
 
-# A model that read counts takes log(1 + count) and divides by the cell's sum, so it needs no particular depth.
-convert_prediction_to_counts <- function(modality, execution_options) {
+# Leaves all but predicted genes unchanged. A model that read counts takes log(1 + count) and divides by the cell's sum,
+# so it needs no particular depth.
+convert_prediction_to_counts <- function(modality, metadata, query) {
+  needs_counts <- modality$kind == "rna" && modality$source == "data" && metadata$source == "counts"
+  if (!needs_counts || !is_prediction(query$object, modality$name)) return(modality)
+  execution_options <- query$execution_options
   log_message(execution_options, format_names(modality$name), ": reading the predicted values as log(1 + count).")
   modality$layers <- lapply(modality$layers, function(layer) {
     matrix <- convert_to_sparse(layer$matrix)

@@ -2,7 +2,7 @@
 # Usage: Rscript atlas.R peer | scale [CELLS]...
 
 script_directory <- dirname(sub("^--file=", "", grep("^--file=", commandArgs(), value = TRUE)))
-for (file in c("sets.R", "scores.R", "resources.R")) source(file.path(script_directory, file))
+for (file in c("sets.R", "resources.R")) source(file.path(script_directory, file))
 library(neuromdavis)
 
 # The span of the peaks that the set's source assigns to each gene.
@@ -33,9 +33,8 @@ compare_with_peer <- function() {
   sets <- lapply(sets, function(set) subset_set(set, withr::with_seed(1, sample(nrow(set$cells), 5000))))
   loadNamespace("Seurat")
   measure_method <- function(label_cells, genes) {
-    seconds <- measure_time(
-      predicted <- label_cells(sets$atlas$counts$RNA, as.character(sets$atlas$cells$label), sets$query$counts$ATAC, genes)
-    )
+    labels <- as.character(sets$atlas$cells$label)
+    seconds <- measure_time(predicted <- label_cells(sets$atlas$counts$RNA, labels, sets$query$counts$ATAC, genes))
     c(seconds = seconds, accuracy = mean((predicted == sets$query$cells$label) %in% TRUE))
   }
   print(rbind(ours = measure_method(label_through_annotation, convert_links_to_annotation(links)),

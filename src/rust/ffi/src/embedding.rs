@@ -11,7 +11,7 @@ use neuromdavis_core::format;
 use neuromdavis_core::integrate::Design;
 
 use crate::assay::Modality;
-use crate::convert::{to_r_doubles, to_r_indices, to_r_matrix};
+use crate::convert::{build_r_matrix, to_r_doubles, to_r_indices, to_r_matrix};
 use crate::design::to_r_batch_report;
 use crate::execution::{Execution, run_on_device};
 use crate::graph::{ObjectGraph, to_r_graph};
@@ -130,7 +130,7 @@ fn decode_embedding(request: Robj) -> List {
             run_on_device!(execution, Workload::Applying { cell_count: coordinates.nrows() }, |context| {
                 model.decode(context, coordinates.view(), modality.0[0] as usize, &features.0, batch)
             })?;
-        Ok(to_r_matrix(values.t()))
+        build_r_matrix(&execution, values.t().dim(), |feature, point| f64::from(values[[point, feature]]))
     })
 }
 
