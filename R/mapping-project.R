@@ -52,8 +52,8 @@
 #' the query needs at least 50 cells and several of the reference's types. Gene coordinates show only how cells differ
 #' from each other, so a sorted population needs a bridge.
 #'
-#' Across modalities, `mapping.score` finds only missing types that are far from all of the reference's, such as glia
-#' among neurons. Class probabilities are too high for very shallow cells.
+#' Across modalities, a type that the reference lacks has a lower `mapping.score` than others, but often above 0.5, so
+#' compare the scores of the query's clusters. Class probabilities are too high for very shallow cells.
 #'
 #' @param object The query, in any container that [RunNeuroMDAVIS()] takes.
 #' @param reference A result of [BuildReference()] or [RunNeuroMDAVIS()], or a [NeuroMDAVISModel()].

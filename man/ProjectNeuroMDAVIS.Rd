@@ -115,22 +115,21 @@ the center of the embedding. Their labels and scores do not.
 }
 \section{Mapping score}{
 
-\strong{Keep the cells with \code{mapping.score >= 0.5}.} The score is the product of three probabilities: that the cell's
-type is in the reference, that it is one cell and not a mixture of types, and that it has enough counts. It is
-near 1 for a good cell of a known type, also in another experiment. It is near 0 for an empty droplet, and for a
-type that resembles none of the reference's, such as B cells or monocytes. It rarely finds a missing type that has a
-close relative in the reference: NK, CD4 T and CD8 T cells pass for each other. It rejects about half of the doublets
-of two lineages, so it does not replace a doublet detector. A type needs about 20 reference cells to score high.
+\strong{Keep the cells with \code{mapping.score >= 0.5}.} The score is the product of two probabilities: that the cell is like
+some cells of the reference, and that it is more than ambient counts. It is calibrated on the reference's own cells,
+and allows for a query's depth and platform. With \code{labels}, an uncertain label lowers it.
 
-The threshold was established with RNA counts, alone or with antibodies. From antibodies alone, from normalized
-values, or with a model saved by version 0.1.1, good cells of another experiment can score lower.
+It is near 0 for most empty droplets, and for a type that resembles none of the reference's, such as B cells or
+monocytes. A missing type with a close relative in the reference scores lower than the others, above all with
+\code{batch}, but mostly stays above 0.5. The score does not replace a doublet detector. Without \code{batch}, good cells of a
+distant platform can fall below the threshold, above all from antibodies.
 }
 
 \section{Labels}{
 
 A label belongs to a reference cell through the column \code{neuromdavis.cell.id}, so the reference may be subset,
-renamed or plotted differently after \code{\link[=RunNeuroMDAVIS]{RunNeuroMDAVIS()}}. Class probabilities are the neighbors' votes, calibrated
-on held-out reference cells. They assume that the cell's type is in the reference, which \code{mapping.score} tests.
+renamed or plotted differently after \code{\link[=RunNeuroMDAVIS]{RunNeuroMDAVIS()}}. Class probabilities are the votes of the neighbors and of
+the class centroids. They assume that the cell's type is in the reference, which \code{mapping.score} tests.
 
 Unlabeled and removed reference cells vote for \code{NA}, as far as they are more frequent than around labeled cells. So
 an unlabeled type is predicted as \code{NA}, while labels that are missing at random are filled in.
@@ -154,8 +153,8 @@ query. Without \code{batch}, only the bridge is used, one cell at a time. Withou
 the query needs at least 50 cells and several of the reference's types. Gene coordinates show only how cells differ
 from each other, so a sorted population needs a bridge.
 
-Across modalities, \code{mapping.score} finds only missing types that are far from all of the reference's, such as glia
-among neurons. Class probabilities are too high for very shallow cells.
+Across modalities, a type that the reference lacks has a lower \code{mapping.score} than others, but often above 0.5, so
+compare the scores of the query's clusters. Class probabilities are too high for very shallow cells.
 }
 
 \examples{
