@@ -96,7 +96,7 @@ test_that("a condition that does not stand out is removed with a warning, and on
                  "between the 8 batches", class = "neuromdavis_batch_warning")
   expect_output(print(summary(fit$model)), "keeps 0% of its effect, over 8 replicates")
 
-  counts$RNA[1:60, is_case] <- 8 * counts$RNA[1:60, is_case]
+  counts$RNA[1:60, is_case] <- 4 * counts$RNA[1:60, is_case]
   counts$ADT[1, is_case] <- 30 * (counts$ADT[1, is_case] + 10)
   compute_effect <- function(...) {
     model <- TrainModalityModel(counts, "RNA", "ADT", verbose = FALSE, ...)

@@ -19,7 +19,7 @@ impl FromR for Design {
     fn from_r(value: Robj) -> ParseResult<Self> {
         let DesignRequest { batches, conditions, covariates } = DesignRequest::from_r(value)?;
         let batches = batches.into_iter().map(|levels| levels.0).collect();
-        Ok(Self { batches, conditions: conditions.map(|levels| levels.0), covariates })
+        Ok(Self { batches, conditions: conditions.map(|levels| levels.0), covariates, ..Self::default() })
     }
 }
 

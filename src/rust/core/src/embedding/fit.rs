@@ -14,7 +14,7 @@ use super::{
     CellEmbedding, CellGraph, CellSignal, CellSubset, EmbeddingModel, EmbeddingOptions, FeatureReadout,
     FeatureTarget, ModalityModel, ProjectionOptions, ReferenceCells,
 };
-use crate::assay::{Assay, LoadedCells};
+use crate::assay::{Assay, LoadedCells, Panels};
 use crate::encoder::{EncodedCells, Encoder, EncoderOptions, ModalityKind, Purpose};
 use crate::integrate::{
     BatchReport, Components, Design, IncompletePanel, NeighborOptions, correct_batches,
@@ -88,6 +88,12 @@ pub fn fit_embedding<B: Backend>(
     }
     let signals = CellSignal::measure_all(backend, &encoded)?;
     let batch_rng = &mut create_rng(*seed, BATCH_STREAM);
+    let is_partial = |(input, modality): (&ModalityInput, &ModalityModel)| {
+        let panels = Panels::from_all_cells(&input.assay, &modality.encoder.features);
+        (0..panels.count()).any(|panel| panels.is_partial(panel))
+    };
+    let has_partial_panels = !design.is_empty() && inputs.iter().zip(&modalities).any(is_partial);
+    let design = &Design { has_partial_panels, ..design.clone() };
     let correct = |components: &mut Components<B::Matrix>, rng: &mut Rng| {
         correct_batches(context, components, design, options.batch_strength, rng)
             .map(|model| model.map(|model| model.report).unwrap_or_default())

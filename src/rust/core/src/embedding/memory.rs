@@ -6,7 +6,7 @@ use crate::integrate::Design;
 
 /// The width of a `FeatureReadout`, and the most soft clusters of the batch correction.
 const READOUT_WIDTH: f64 = 64.0;
-const BATCH_CLUSTER_COUNT: f64 = 100.0;
+const BATCH_CLUSTER_COUNT: f64 = 64.0;
 /// A saved model exists as structs, as MessagePack in a growing buffer, and as an R vector.
 const MODEL_COPY_COUNT: f64 = 4.0;
 /// The neighbor lists of the layout, and what the returned graphs add in the core and in R.
@@ -62,7 +62,8 @@ fn estimate_modality_memory(job: &EmbeddingJob, input: &ModalityInput) -> Modali
             + shape.feature_count * (READOUT_WIDTH + batch_count));
     let components =
         4.0 * shape.rank * ((3.0 + 4.0 * f64::from(options.return_graph)) * cell_count + 5.0 * sketch_size);
-    let correction = 4.0 * 4.0 * batch_count * BATCH_CLUSTER_COUNT * shape.rank;
+    let group_count = job.design.build_groups(input.assay.columns.len()).count_groups() as f64;
+    let correction = 4.0 * 8.0 * group_count * BATCH_CLUSTER_COUNT * shape.rank;
     let readout = shape.sample_size * shape.loaded_cell_bytes
         + 4.0
             * (5.0 * shape.feature_count * READOUT_WIDTH

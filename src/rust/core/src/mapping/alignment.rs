@@ -1,6 +1,5 @@
 //! Aligns each batch of query cells with the reference, in all its modalities at once.
 
-use compute::cpu::multiply_matrices;
 use compute::random::create_rng;
 use compute::rows::average_groups;
 use compute::{Backend, Result};
@@ -8,7 +7,7 @@ use ml::cluster::{KmeansOptions, fit_kmeans};
 use ndarray::Array2;
 
 use super::space::{Points, ReferenceSpace};
-use crate::integrate::{AlignmentOptions, ClusterAssignments};
+use crate::integrate::QueryAlignment;
 
 const CLUSTER_STREAM: u64 = 0x6d61_7070;
 const MAX_CLUSTER_COUNT: usize = 128;
@@ -19,7 +18,7 @@ pub fn align_batches<B: Backend>(
     cells: &mut Points,
     batches: &[Vec<usize>],
 ) -> Result<()> {
-    let (options, points) = (&AlignmentOptions::default(), space.join_modalities(&space.points.components));
+    let points = space.join_modalities(&space.points.components);
     let count = (points.nrows().isqrt() * 5 / 4).min(points.nrows().div_ceil(8)).min(MAX_CLUSTER_COUNT);
     let (mut centroids, clusters) = fit_kmeans(
         space.context,
@@ -43,22 +42,23 @@ pub fn align_batches<B: Backend>(
     let cluster_means = Vec::from_iter(list_scores(&space.points).into_iter().map(average_clusters));
     let mut all_scores = list_scores(cells);
     for rows in batches {
-        let step = rows.len().div_ceil(options.max_sample_size).max(1);
-        let mut sample = cells.select(&Vec::from_iter(rows.iter().copied().step_by(step)));
-        let (scores, mut offsets) = (list_scores(&sample), Vec::new());
-        for _ in 0..options.iteration_count {
-            let similarities =
-                multiply_matrices(space.join_modalities(&sample.components).view(), centroids.t());
-            let assignments = ClusterAssignments::new(similarities, fractions.view(), options);
-            let shrinkage = assignments.compute_shrinkage(centroids.view(), options);
-            offsets.clear();
-            for ((&modality, scores), means) in space.modalities.iter().zip(&scores).zip(&cluster_means) {
-                let offset = assignments.fit_offset(scores.view(), means.view(), options) * shrinkage;
+        let mut sample = cells.select(&QueryAlignment::sample_rows(rows));
+        let scores = list_scores(&sample);
+        let fit_offsets = |alignment: &QueryAlignment| {
+            let pairs = scores.iter().zip(&cluster_means);
+            Vec::from_iter(pairs.map(|(scores, means)| alignment.fit_offset(scores.view(), means.view())))
+        };
+        let locate = |alignment: Option<&QueryAlignment>| {
+            for ((&modality, scores), offset) in
+                space.modalities.iter().zip(&scores).zip(alignment.into_iter().flat_map(fit_offsets))
+            {
                 sample.replace_scores(modality, space.get_encoder(modality), &(scores - &offset));
-                offsets.push(offset);
             }
-        }
-        for (scores, offset) in all_scores.iter_mut().zip(offsets) {
+            space.join_modalities(&sample.components)
+        };
+        let alignment =
+            QueryAlignment::fit(space.context.use_cpu(), (centroids.view(), fractions.view()), locate)?;
+        for (scores, offset) in all_scores.iter_mut().zip(alignment.iter().flat_map(fit_offsets)) {
             rows.iter().for_each(|&row| scores.row_mut(row).scaled_add(-1.0, &offset));
         }
     }

@@ -115,7 +115,6 @@ impl<B: Backend> Trainer<'_, B> {
             profiles: average(&whole.profiles),
             projection: whole.projection,
             smoother,
-            alignment: Default::default(),
             shrinkage_factors: tuned[methods.len()].get_shrinkage_factors(rank),
             weight: smoother_weight,
             gate,

@@ -18,7 +18,6 @@ use super::output::{Part, Prediction};
 use super::targets::TargetBasis;
 use crate::assay::Assay;
 use crate::encoder::Encoder;
-use crate::integrate::AlignmentOptions;
 
 #[derive(Clone, Debug)]
 pub struct WeightedRegressor {
@@ -51,7 +50,6 @@ pub struct Prototypes {
     pub shrinkage_factors: Array1<f32>,
     pub weight: BlendWeight,
     pub gate: DistanceGate,
-    pub alignment: AlignmentOptions,
 }
 
 /// The model of the target features that were measured in the same cells, from one subset of the inputs.
@@ -124,7 +122,7 @@ impl Head {
             self.align_batches(
                 &mut encoded,
                 cells.iter().map(|&cell| batches[cell as usize]),
-                context.progress,
+                context.use_cpu(),
             )?;
         }
         let Prototypes { smoother, shrinkage_factors, weight, gate, .. } = &self.prototypes;

@@ -2,15 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use compute::cpu::multiply_matrices;
 use compute::rows::gather_rows;
-use compute::{Progress, Result};
+use compute::{Context, Cpu, Result};
 use ml::regression::smoother::project_to_sphere;
-use ndarray::{Array1, Array2};
 
-use super::model::{Head, HeadInputs};
-use super::take_evenly;
-use crate::integrate::ClusterAssignments;
+use super::model::{Head, HeadInputs, Prototypes};
+use crate::integrate::QueryAlignment;
 
 impl Head {
     /// Subtracts one offset per batch from the profiles, and from each member's inputs.
@@ -18,33 +15,26 @@ impl Head {
         &self,
         encoded: &mut HeadInputs,
         batch_of_row: impl Iterator<Item = u32>,
-        progress: &Progress,
+        context: Context<Cpu>,
     ) -> Result<()> {
-        let prototypes = &self.prototypes;
-        let (options, smoother) = (&prototypes.alignment, &prototypes.smoother);
+        let Prototypes { smoother, profiles: profile_means, .. } = &self.prototypes;
         let mut rows_by_batch = BTreeMap::<u32, Vec<usize>>::new();
         batch_of_row.enumerate().for_each(|(row, batch)| rows_by_batch.entry(batch).or_default().push(row));
         for rows in rows_by_batch.values() {
-            progress.check()?;
-            let sample = take_evenly(rows, options.max_sample_size);
+            context.progress.check()?;
+            let sample = QueryAlignment::sample_rows(rows);
             let profiles = gather_rows(encoded.profiles.view(), &sample);
-            let assign = |offset: &Array1<f32>| {
-                let directions = project_to_sphere((&profiles - offset).view());
-                let similarities = multiply_matrices(directions.view(), smoother.centroids.t());
-                ClusterAssignments::new(similarities, smoother.fractions.view(), options)
+            let locate = |alignment: Option<&QueryAlignment>| match alignment {
+                Some(alignment) => project_to_sphere(
+                    (&profiles - alignment.fit_offset(profiles.view(), profile_means.view())).view(),
+                ),
+                None => project_to_sphere(profiles.view()),
             };
-            let fit_offset = |assignments: &ClusterAssignments, values: &Array2<f32>, means: &Array2<f32>| {
-                assignments.fit_offset(values.view(), means.view(), options)
-                    * assignments.compute_shrinkage(smoother.centroids.view(), options)
-            };
-            let mut assignments = assign(&Array1::zeros(profiles.ncols()));
-            for _ in 1..options.iteration_count {
-                assignments = assign(&fit_offset(&assignments, &profiles, &prototypes.profiles));
-            }
-            let means =
-                self.members.iter().map(|member| &member.prototype_inputs).chain([&prototypes.profiles]);
+            let clusters = (smoother.centroids.view(), smoother.fractions.view());
+            let Some(alignment) = QueryAlignment::fit(context, clusters, locate)? else { continue };
+            let means = self.members.iter().map(|member| &member.prototype_inputs).chain([profile_means]);
             for (values, means) in encoded.inputs.iter_mut().chain([&mut encoded.profiles]).zip(means) {
-                let offset = fit_offset(&assignments, &gather_rows(values.view(), &sample), means);
+                let offset = alignment.fit_offset(gather_rows(values.view(), &sample).view(), means.view());
                 rows.iter().for_each(|&row| values.row_mut(row).scaled_add(-1.0, &offset));
             }
         }

@@ -4,7 +4,6 @@ use ndarray::{Array1, Array2};
 
 use super::embedding::EmbeddingModel;
 use crate::format::v1;
-use crate::integrate;
 
 #[derive(Clone, Copy, PartialEq, serde::Deserialize)]
 pub enum ValueKind {
@@ -40,17 +39,6 @@ frozen_structs! {
         scores: Array2<f32>,
         depths: Array1<f32>,
         rare_rates: Array1<f32>,
-    }
-}
-
-stored_structs! {
-    AlignmentOptions => integrate::AlignmentOptions {
-        iteration_count: usize,
-        max_sample_size: usize,
-        concentration: f32,
-        prior_cell_count: f32,
-        uncentered_weight: f32,
-        max_enrichment: f32,
     }
 }
 

@@ -4,7 +4,6 @@ use ml::model_selection::conformal;
 use ml::regression::smoother;
 use ndarray::{Array1, Array2};
 
-use super::mapping::AlignmentOptions;
 use super::regression::RegressionModel;
 use super::shared::PcaModel;
 use crate::format::v1;
@@ -30,7 +29,6 @@ frozen_structs! {
         shrinkage_factors: Array1<f32>,
         weight: BlendWeight,
         gate: DistanceGate,
-        alignment: AlignmentOptions,
     }
     ProfileAxes {
         blocks: Vec<(usize, Array2<f32>)>,

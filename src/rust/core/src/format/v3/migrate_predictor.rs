@@ -7,7 +7,6 @@ use ndarray::{Array1, Array2, Axis, array, concatenate, s};
 use super::encoder::Encoder;
 use super::prediction::{Head, Predictor, Prototypes};
 use crate::encoder::orthonormalize_columns;
-use crate::format::Stored;
 use crate::format::v2::prediction::{self as v2, BlendWeight, DistanceGate, PrototypeSmoother};
 
 impl From<v2::Predictor> for Predictor {
@@ -56,7 +55,7 @@ fn extend_loadings(encoder: &mut Encoder, axes: &Array2<f32>) {
 }
 
 fn migrate_prototypes(prototypes: v2::Prototypes, encoders: &[Encoder], starts: &[usize]) -> Prototypes {
-    let v2::Prototypes { axes, profiles, smoother, shrinkage_factors, weight, gate, alignment } = prototypes;
+    let v2::Prototypes { axes, profiles, smoother, shrinkage_factors, weight, gate } = prototypes;
     let (mut projection, mut column) = (Array2::zeros((starts[encoders.len()], profiles.ncols())), 0);
     for (modality, axes) in axes.blocks {
         let encoder = &encoders[modality];
@@ -66,7 +65,7 @@ fn migrate_prototypes(prototypes: v2::Prototypes, encoders: &[Encoder], starts: 
             .assign(&block);
         column += axes.ncols();
     }
-    Prototypes { projection, profiles, smoother, shrinkage_factors, weight, gate, alignment }
+    Prototypes { projection, profiles, smoother, shrinkage_factors, weight, gate }
 }
 
 /// Format 1 has no smoother. It gets one with no weight, whose only prototype is the mean cell, and which reports no
@@ -89,6 +88,5 @@ fn create_inert_prototypes(members: &mut [v2::Member], component_count: usize) -
         shrinkage_factors: Array1::zeros(rank),
         weight: BlendWeight { tuned: 0.0, fallback: 0.0 },
         gate: DistanceGate { median_distance: f32::NAN, threshold: 1.0, exponent: 1.0 },
-        alignment: Stored::store(crate::integrate::AlignmentOptions::default()),
     }
 }

@@ -3,7 +3,6 @@
 use ndarray::{Array1, Array2};
 
 use super::encoder::Encoder;
-use crate::format::v2::mapping::AlignmentOptions;
 use crate::format::v2::prediction::{BlendWeight, Calibration, DistanceGate, Member, PrototypeSmoother};
 use crate::prediction::{self, model};
 
@@ -27,6 +26,5 @@ stored_structs! {
         shrinkage_factors: Array1<f32>,
         weight: BlendWeight,
         gate: DistanceGate,
-        alignment: AlignmentOptions,
     }
 }

@@ -12,15 +12,16 @@ use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 
 use super::clusters::ClusterSums;
 use super::design::{Design, Groups, label_components, renumber_levels};
+use crate::ablation::is_enabled;
 
 /// None of the effect is restored below the first z-score, and all of it from the second. These are the 5% and 1%
 /// levels. Higher values restore fewer chance effects, and fewer real ones.
 const Z_SCORE_RANGE: [f64; 2] = [1.64, 2.33];
-/// A single cluster needs a z-score that is higher by this much, since up to 100 are tested.
+/// A single cluster needs a z-score that is higher by this much, since dozens are tested.
 const MULTIPLICITY_PENALTY: f64 = 1.5;
 /// A replicate's offset in a cluster is shrunk to its mean offset by this many cells. Higher values dilute an effect
 /// on one type.
-const PRIOR_CELL_COUNT: f32 = 1.0;
+const PRIOR_CELL_COUNT: f32 = 0.25;
 
 pub struct ConditionEffect {
     /// For each group, clusters x columns: what to add to its corrected cells.
@@ -64,7 +65,7 @@ pub fn fit_condition_effect(
     let effects = multiply(&solver, &offsets);
     let degrees_of_freedom = [rank, totals.len() as f64 - block_rank - rank];
     // Without residual degrees of freedom, the effect was estimated within batches too.
-    let retained = if layout.is_crossed || degrees_of_freedom[1] < 0.5 {
+    let retained = if layout.is_crossed || degrees_of_freedom[1] < 0.5 || !is_enabled("condition_test") {
         Array1::ones(cluster_count)
     } else {
         let fitted = multiply(&contrasts, &effects);

@@ -7,6 +7,7 @@
 use ndarray::{Array1, Array2, Axis, Zip};
 
 use super::clusters::{ClusterSums, compute_row_maxima};
+use crate::ablation::get_weight;
 
 /// The typical size of a local offset is this quantile of the clusters' sizes, so most clusters may be outliers.
 /// Higher values follow larger local offsets, and need more shared types.
@@ -79,7 +80,8 @@ impl Contrast {
         let typical_size = find_typical_size(&(&residuals - &variances), &sizes).max(0.0);
         let limits =
             variances * LIMIT_PER_SAMPLING_VARIANCE + compute_limit(typical_size, common_size, scatter);
-        (residuals / limits).mapv(|ratio| 1.0 / (1.0 + ratio.powi(4)))
+        let weight = get_weight("batch_outliers", 1.0);
+        (residuals / limits).mapv(|ratio| 1.0 / (1.0 + weight * ratio.powi(4)))
     }
 
     /// The ridge estimate of each cluster's local offset. It is zero where one side has no cells.

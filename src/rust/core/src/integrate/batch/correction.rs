@@ -1,7 +1,7 @@
 //! Fits the model on a sample, and applies each of its steps to every cell on the device.
 
 use compute::random::Rng;
-use compute::{AffineMap, Backend, ClusterOffsets, Context, DeviceMatrix, Result, SoftClusters};
+use compute::{AffineMap, Backend, Context, Cpu, DeviceMatrix, Result, SoftClusters};
 use ndarray::{Array1, Array2, Axis, s};
 use rayon::prelude::*;
 
@@ -13,18 +13,20 @@ use super::gain::build_gain_map;
 use super::hierarchy::Hierarchy;
 use super::refinement::Refinement;
 use super::report::{BatchReport, describe_levels};
+use super::resident::ResidentCells;
 use super::responses::BatchMatching;
 use super::sample::GroupSample;
 use super::tree::Tree;
+use crate::ablation::is_enabled;
 use crate::integrate::Components;
 
 /// At a strength of one. More rounds of either kind mix distant batches further, and fit more noise.
 const PAIR_ROUND_COUNT: f32 = 2.0;
-const MOMENT_ROUND_COUNT: usize = 2;
+const MOMENT_ROUND_COUNT: usize = 3;
 /// For the tree and for pairs. Each cluster needs many cells of a small batch.
 const WIDE_CLUSTERS: ClusterOptions = ClusterOptions { max_count: 50, temperature: 0.05 };
 /// For moments. Each cluster holds one cell type.
-const NARROW_CLUSTERS: ClusterOptions = ClusterOptions { max_count: 100, temperature: 0.025 };
+const NARROW_CLUSTERS: ClusterOptions = ClusterOptions { max_count: 64, temperature: 0.025 };
 
 pub struct BatchModel {
     pub report: BatchReport,
@@ -71,7 +73,7 @@ pub fn correct_batches<B: Backend>(
     let original = (strength < 1.0)
         .then(|| backend.select_columns(&components.values, columns.clone(), 1.0))
         .transpose()?;
-    let mut target = Target { backend, components, groups: &groups, sample: &sample };
+    let mut target = ResidentCells { backend, components, groups: &groups, sample: &sample };
     let (uncorrected, leniency) = (target.download_sample()?, strength.max(1.0).powi(2));
 
     let clusters = fit_clusters(host, &uncorrected, WIDE_CLUSTERS, rng)?;
@@ -80,33 +82,12 @@ pub fn correct_batches<B: Backend>(
         &rows_of_group,
         context.progress,
     )?;
-    let hierarchy = Hierarchy::fit(host, tree, uncorrected.clone(), leniency, rng)?;
+    let mut hierarchy = Hierarchy::fit(host, tree, uncorrected.clone(), leniency, rng)?;
+    if design.has_partial_panels {
+        hierarchy.assume_batch_effects();
+    }
     if hierarchy.has_batch_effect() {
-        let translations = hierarchy.sum_translations(columns.len())?;
-        target.apply_maps(|group, columns, _| AffineMap {
-            matrix: None,
-            offset: translations[group].offset.slice(s![columns]).to_owned(),
-        })?;
-        let pair_round_count = (PAIR_ROUND_COUNT * leniency).ceil() as usize;
-        let round_count = pair_round_count + MOMENT_ROUND_COUNT;
-        for round in 0..round_count {
-            context.progress.report("Correcting batches", round, round_count)?;
-            let (cells, uses_pairs) = (target.download_sample()?, round < pair_round_count);
-            let clusters =
-                fit_clusters(host, &cells, if uses_pairs { WIDE_CLUSTERS } else { NARROW_CLUSTERS }, rng)?;
-            let refinement =
-                Refinement { context: host, hierarchy: &hierarchy, cells: &cells, clusters: &clusters };
-            let corrections =
-                if uses_pairs { refinement.match_pairs() } else { refinement.match_moments(&rows_of_group) }?;
-            let (offsets, gains): (Vec<_>, Vec<_>) =
-                corrections.into_iter().map(|x| (x.offsets, x.gains)).unzip();
-            target.add_offsets(&clusters, &offsets)?;
-            if gains.iter().any(|gains| !gains.is_empty()) {
-                target.apply_maps(|group, columns, modality| {
-                    build_gain_map(gains[group].get(modality), columns.len())
-                })?;
-            }
-        }
+        remove_effects(host, &mut target, &hierarchy, &rows_of_group, leniency, rng)?;
     }
 
     let mut corrected = target.download_sample()?;
@@ -133,51 +114,46 @@ pub fn correct_batches<B: Backend>(
     Ok(Some(BatchModel { report, groups, hierarchy, clusters }))
 }
 
+/// Removes the common offsets, and then the local offsets and gains in several rounds.
+fn remove_effects<B: Backend>(
+    context: Context<Cpu>,
+    target: &mut ResidentCells<B>,
+    hierarchy: &Hierarchy,
+    rows_of_group: &[Vec<usize>],
+    leniency: f32,
+    rng: &mut Rng,
+) -> Result<()> {
+    let translations = hierarchy.sum_translations(target.components.values.ncols())?;
+    target.apply_maps(|group, columns, _| AffineMap {
+        matrix: None,
+        offset: translations[group].slice(s![columns]).to_owned(),
+    })?;
+    let pair_round_count = (PAIR_ROUND_COUNT * leniency).ceil() as usize;
+    let round_count = pair_round_count + if is_enabled("batch_moments") { MOMENT_ROUND_COUNT } else { 0 };
+    for round in 0..round_count {
+        context.progress.report("Correcting batches", round, round_count)?;
+        let (cells, uses_pairs) = (&target.download_sample()?, round < pair_round_count);
+        let clusters =
+            &fit_clusters(context, cells, if uses_pairs { WIDE_CLUSTERS } else { NARROW_CLUSTERS }, rng)?;
+        let refinement = Refinement { context, hierarchy, cells, clusters };
+        let corrections =
+            if uses_pairs { refinement.match_pairs() } else { refinement.match_moments(rows_of_group) }?;
+        let (offsets, gains): (Vec<_>, Vec<_>) =
+            corrections.into_iter().map(|x| (x.offsets, x.gains)).unzip();
+        target.add_offsets(clusters, &offsets)?;
+        if gains.iter().any(|gains| !gains.is_empty()) {
+            target.apply_maps(|group, columns, modality| {
+                build_gain_map(gains[group].get(modality), columns.len())
+            })?;
+        }
+    }
+    Ok(())
+}
+
 /// Groups x clusters: the summed memberships of each group's rows of `cells`.
 fn count_clusters(clusters: &SoftClusters, cells: &Components, rows_of_group: &[Vec<usize>]) -> Array2<f32> {
     compute::rows::build_rows((rows_of_group.len(), clusters.centroids.nrows()), |group, counts| {
         let memberships = assign_cells(clusters, &cells.select(&rows_of_group[group]));
         ndarray::aview_mut1(counts).assign(&memberships.sum_axis(Axis(0)));
     })
-}
-
-/// All cells, in the device's memory.
-struct Target<'a, B: Backend> {
-    backend: &'a B,
-    components: &'a mut Components<B::Matrix>,
-    groups: &'a Groups,
-    sample: &'a [usize],
-}
-
-impl<B: Backend> Target<'_, B> {
-    fn download_sample(&self) -> Result<Components> {
-        self.components.download_cells(self.backend, self.sample)
-    }
-
-    /// `build_map(group, columns, modality)` maps as many of a modality's leading columns as its offset has.
-    fn apply_maps(
-        &mut self,
-        build_map: impl Fn(usize, std::ops::Range<usize>, usize) -> AffineMap,
-    ) -> Result<()> {
-        for modality in self.components.modalities() {
-            let columns = self.components.columns(modality);
-            let maps = Vec::from_iter(
-                (0..self.groups.count_groups()).map(|group| build_map(group, columns.clone(), modality)),
-            );
-            let groups =
-                self.components.list_measured_groups(modality, |cell| self.groups.group_of_cell[cell]);
-            let columns = columns.start..columns.start + maps[0].offset.len();
-            self.backend.apply_affine_maps(&mut self.components.values, columns, &maps, &groups)?;
-        }
-        Ok(())
-    }
-
-    /// `offsets` are clusters x columns, for each group.
-    fn add_offsets(&mut self, clusters: &SoftClusters, offsets: &[Array2<f32>]) -> Result<()> {
-        let Components { values, widths, present, .. } = &mut *self.components;
-        let group_of_row = &self.groups.group_of_cell;
-        let operands =
-            ClusterOffsets { clusters, offsets, group_of_row, block_widths: widths, present: present.view() };
-        self.backend.add_cluster_offsets(values, &operands)
-    }
 }

@@ -13,6 +13,8 @@ pub struct Design {
     pub conditions: Option<Vec<u32>>,
     /// Cells x numeric covariates, whose linear effect is removed.
     pub covariates: Option<Array2<f32>>,
+    /// Whether some cells have imputed features. Batches then differ in spread, even if their means coincide.
+    pub has_partial_panels: bool,
 }
 
 /// The distinct combinations of batch levels and condition. They are numbered in order of first occurrence, so no

@@ -4,13 +4,21 @@
 //! norms, in units of the scatter within a cluster.
 
 use compute::cpu::multiply_matrices;
-use ndarray::{Array1, Array2, Axis};
+use ndarray::{Array1, Array2, Axis, Zip};
 
 /// Two clusters are distinct if their squared distance exceeds this. Higher values keep more related types apart
 /// whose subtypes are alike, and leave more batches with few types uncorrected.
 const MIN_DISTINCT_SIZE: f32 = 2.5;
-/// The distinctness of two clusters with about 20% and 80% of the pairs. Higher values need more even clusters.
-const MIN_DISTINCTNESS: f32 = 0.33;
+/// Distinct clusters agree if the cosine between their differences on the two sides exceeds this. Higher values
+/// reject larger gains.
+const MIN_COSINE: f32 = 0.5;
+/// A larger offset needs more clusters: this much distinctness for each unit of size, from that of two clusters with
+/// 80% and 20% of the pairs to that of three equal ones. Higher values reject more offsets.
+const DISTINCTNESS_PER_SIZE: f32 = 0.15;
+const DISTINCTNESS_RANGE: [f32; 2] = [0.32, 0.65];
+/// The clusters' differences may vary by this fraction of the offset's size, beyond sampling. Higher values take
+/// unrelated differences between neighboring types for one offset.
+const MAX_DISTINCT_RESIDUAL_FRACTION: f32 = 0.5;
 /// The threshold on coverage x directness. Both are low where the sides hold neighboring types, and only touch. Higher
 /// values also reject batches with few shared cells.
 const MIN_CONTACT: f32 = 0.06;
@@ -19,13 +27,15 @@ const MIN_CONTACT: f32 = 0.06;
 const MAX_MISMATCH: f32 = 0.08;
 /// That agreement needs this coverage. Higher values reject more sides that only touch.
 const MIN_COVERAGE: f32 = 0.2;
+/// It supports an offset up to this size. Higher values also join related types whose subtypes are alike.
+const MAX_SINGLE_TYPE_SIZE: f32 = 4.0;
 /// An offset is always accepted below this size plus this multiple of its sampling variance. Higher values blur the
 /// stages of a time course.
 const NEGLIGIBLE_SIZE: f32 = 0.05;
 const NEGLIGIBLE_VARIANCE_RATIO: f32 = 4.0;
 /// Without shared structure, an offset is accepted up to the first size, or up to the second if offsets that large were
 /// supported within the two sides. Higher values merge closer types.
-const SMALL_SIZES: [f32; 2] = [1.25, 2.0];
+const SMALL_SIZES: [f32; 2] = [1.25, 3.5];
 /// Such an offset needs this directness. Higher values reject more offsets that lie along a trajectory.
 const MIN_DIRECTNESS: f32 = 0.6;
 /// It may leave this fraction of its size as differences between clusters. Higher values merge closer types.
@@ -65,11 +75,11 @@ impl Evidence {
             (normalize(clusters.sizes.clone()), normalize(&clusters.sizes * &clusters.inlier_weights));
         let [first, second] = clusters.means.each_ref().map(|means| means - &weights.dot(means));
         let differences = &second - &first;
-        let (agreements, conflicts) =
-            (multiply_edges(&first, &second), multiply_edges(&differences, &differences));
-        let is_distinct = ndarray::Zip::from(&agreements)
-            .and(&conflicts)
-            .map_collect(|&agreement, &conflict| f32::from(agreement > conflict.max(MIN_DISTINCT_SIZE)));
+        let lengths = (multiply_edges(&first, &first) * multiply_edges(&second, &second)).sqrt();
+        let is_distinct =
+            Zip::from(&lengths).and(&multiply_edges(&first, &second)).map_collect(|&length, &product| {
+                f32::from(length > MIN_DISTINCT_SIZE && product > MIN_COSINE * length)
+            });
         let compute_variance = |values: &Array2<f32>| weights.dot(&values.pow2().sum_axis(Axis(1)));
         let residual = compute_variance(&differences);
         Self {
@@ -83,21 +93,31 @@ impl Evidence {
         }
     }
 
+    fn compute_negligible_size(&self) -> f32 {
+        NEGLIGIBLE_SIZE + NEGLIGIBLE_VARIANCE_RATIO * self.variance
+    }
+
     /// Whether the offset aligns structure that both sides have. A `leniency` above one lowers the thresholds.
     pub fn aligns_structure(&self, leniency: f32) -> bool {
-        leniency * self.distinctness > MIN_DISTINCTNESS
+        let min_distinctness =
+            (DISTINCTNESS_PER_SIZE * self.size).clamp(DISTINCTNESS_RANGE[0], DISTINCTNESS_RANGE[1]);
+        leniency * self.distinctness > min_distinctness
+            && self.residual
+                < leniency * MAX_DISTINCT_RESIDUAL_FRACTION * self.size + self.compute_negligible_size()
             && leniency * self.coverage * self.directness > MIN_CONTACT
-            || self.mismatch < leniency * MAX_MISMATCH && leniency * self.coverage > MIN_COVERAGE
+            || self.mismatch < leniency * MAX_MISMATCH
+                && leniency * self.coverage > MIN_COVERAGE
+                && self.size < leniency * MAX_SINGLE_TYPE_SIZE
     }
 
     /// Whether the offset is too small and too uniform to be a difference between types. `known_size` is that of the
     /// largest offset within the sides that aligned structure.
     pub fn is_small(&self, known_size: f32, leniency: f32) -> bool {
         let max_size = leniency * (2.0 * known_size).clamp(SMALL_SIZES[0], SMALL_SIZES[1]);
-        self.size < NEGLIGIBLE_SIZE + NEGLIGIBLE_VARIANCE_RATIO * self.variance
+        self.size < self.compute_negligible_size()
             || self.size < max_size
                 && leniency * self.directness > MIN_DIRECTNESS
-                && self.residual < leniency * MAX_RESIDUAL_FRACTION * self.size
+                && self.residual < leniency * MAX_RESIDUAL_FRACTION * self.size + self.variance
     }
 }
 

@@ -1,18 +1,21 @@
 //! The tree of groups, with the common offset of each merge.
 
 use compute::random::{Rng, create_rng};
-use compute::{AffineMap, Context, Cpu, Result};
+use compute::{Context, Cpu, Result};
 use ndarray::Array1;
 use rand::RngExt as _;
 use rayon::prelude::*;
 
-use super::translation::{MAX_CELL_COUNT, Relation, Translation, shift_cells};
+use super::translation::{MAX_CELL_COUNT, MIN_VARIANCE_RATIO, Relation, Translation, shift_cells};
 use super::tree::Tree;
 use crate::integrate::Components;
 
 /// The cells of each side that a translation is fitted on, in the smallest merges of a large tree. Higher values find
 /// smaller shared types, and cost time.
 const MIN_CELL_COUNT: usize = 120;
+/// Among many merges, some differ by chance. All coincide if they do on average, and no variance ratio exceeds this.
+/// Higher values overlook a larger effect in a single batch.
+const MAX_CHANCE_RATIO: f32 = 8.0;
 
 pub struct Hierarchy {
     pub tree: Tree,
@@ -58,7 +61,21 @@ impl Hierarchy {
             }
         }
         translations.sort_by_key(|entry| entry.0);
-        Ok(Self { tree, translations: translations.into_iter().map(|entry| entry.1).collect() })
+        let mut translations = Vec::from_iter(translations.into_iter().map(|entry| entry.1));
+        let ratios = Array1::from_iter(translations.iter().map(|translation| translation.variance_ratio));
+        if ratios.mean().is_some_and(|mean| mean < MIN_VARIANCE_RATIO)
+            && ratios.iter().all(|&ratio| ratio < MAX_CHANCE_RATIO)
+        {
+            translations.iter_mut().for_each(|translation| translation.relation = Relation::Coincident);
+        }
+        Ok(Self { tree, translations })
+    }
+
+    /// Gives local offsets and gains to the merges whose means coincide.
+    pub fn assume_batch_effects(&mut self) {
+        let coincident =
+            self.translations.iter_mut().filter(|translation| translation.relation == Relation::Coincident);
+        coincident.for_each(|translation| translation.relation = Relation::Close);
     }
 
     pub fn has_batch_effect(&self) -> bool {
@@ -66,12 +83,10 @@ impl Hierarchy {
     }
 
     /// Each group's sum of the common offsets above it.
-    pub fn sum_translations(&self, column_count: usize) -> Result<Vec<AffineMap>> {
+    pub fn sum_translations(&self, column_count: usize) -> Result<Vec<Array1<f32>>> {
         let compute_terms = |index: usize| {
             Ok(Some(self.tree.merges[index].get_steps().map(|step| &self.translations[index].offset * step)))
         };
-        let offsets =
-            self.tree.distribute(Array1::zeros(column_count), compute_terms, |term, sum| term + sum)?;
-        Ok(offsets.into_iter().map(|offset| AffineMap { matrix: None, offset }).collect())
+        self.tree.distribute(Array1::zeros(column_count), compute_terms, |term, sum| term + sum)
     }
 }

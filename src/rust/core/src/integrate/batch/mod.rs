@@ -4,11 +4,13 @@
 //! common offset needs evidence, and without it nothing is corrected. Groups of cells are merged by that model in a
 //! tree, and a condition's effect is then restored. `vignettes/methods.Rmd` has the equations.
 //!
-//! Start at `correction.rs`.
+//! Start at `correction.rs`. `query.rs` aligns a query, and `responses.rs` corrects a predictor's targets.
 
 mod clusters;
 mod condition;
 mod contrast;
+#[cfg(test)]
+mod control_tests;
 mod correction;
 mod covariates;
 mod design;
@@ -16,10 +18,14 @@ mod evidence;
 mod gain;
 mod hierarchy;
 mod pairs;
+mod query;
 mod refinement;
 mod report;
+mod resident;
 mod responses;
 mod sample;
+#[cfg(test)]
+mod simulation;
 #[cfg(test)]
 mod tests;
 mod translation;
@@ -27,5 +33,6 @@ mod tree;
 
 pub use correction::correct_batches;
 pub use design::Design;
+pub use query::QueryAlignment;
 pub use report::BatchReport;
 pub use responses::BatchMatching;

@@ -10,6 +10,7 @@ use super::gain::fit_gains;
 use super::hierarchy::Hierarchy;
 use super::pairs::MutualPairs;
 use super::tree::MAX_NODE_ROW_COUNT;
+use crate::ablation::is_enabled;
 use crate::integrate::Components;
 
 /// A merge that may compare fewer cells than this gets neither pairs nor a gain. Higher values save time with many
@@ -17,6 +18,10 @@ use crate::integrate::Components;
 const MIN_CELL_COUNT: usize = 250;
 /// A merge whose smaller side has fewer cells than this gets no local offsets. Higher values fit less noise.
 const MIN_LOCAL_CELL_COUNT: usize = 40;
+
+/// A large common offset allows large local ones only up to this multiple of the variance that the clusters showed
+/// around it. Higher values merge more related types that are each on one side only.
+const MAX_RESIDUAL_RATIO: f32 = 4.0;
 
 /// What to add to the cells of one group.
 #[derive(Clone)]
@@ -56,7 +61,7 @@ impl Refinement<'_> {
         self.distribute(|index| {
             let merge = &self.hierarchy.tree.merges[index];
             let count = merge.scale_count(MAX_NODE_ROW_COUNT);
-            if count < MIN_CELL_COUNT {
+            if count < MIN_CELL_COUNT || !is_enabled("batch_pairs") {
                 return Ok(None);
             }
             let sides = merge.select_sides(self.cells, count);
@@ -80,7 +85,9 @@ impl Refinement<'_> {
             let mut contrast = Contrast::new(sides);
             let (inlier_weights, mut gains) = (self.compute_inlier_weights(index, &contrast), Vec::new());
             let count = merge.scale_count(MAX_NODE_ROW_COUNT);
-            if merge.rows.iter().all(|rows| rows.len().min(count) >= MIN_CELL_COUNT) {
+            if merge.rows.iter().all(|rows| rows.len().min(count) >= MIN_CELL_COUNT)
+                && is_enabled("batch_gain")
+            {
                 let cells = merge.select_sides(self.cells, count);
                 gains = fit_gains(cells.each_ref(), self.clusters, &inlier_weights)?;
                 let means = sums[rows_of_group.len() + index].compute_means();
@@ -112,7 +119,8 @@ impl Refinement<'_> {
 
     fn compute_inlier_weights(&self, merge_index: usize, contrast: &Contrast) -> Array1<f32> {
         let translation = &self.hierarchy.translations[merge_index];
-        contrast.compute_inlier_weights(translation.compute_size(), translation.scatter)
+        let common_size = translation.compute_size().min(MAX_RESIDUAL_RATIO * translation.residual);
+        contrast.compute_inlier_weights(common_size, translation.scatter)
     }
 
     /// Sums the corrections of the merges that have a batch effect.

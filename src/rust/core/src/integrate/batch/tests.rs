@@ -1,27 +1,10 @@
-use compute::random::create_rng;
-use compute::{Cpu, MatrixBackend};
-use ndarray::{Array2, Axis, s};
+use ndarray::{Array2, s};
 use proptest::prelude::*;
 
-use super::*;
-use crate::encoder::EncodedCells;
+use super::Design;
+use super::simulation::*;
 use crate::integrate::Components;
 use crate::testing::*;
-
-const RANK: usize = 12;
-
-/// Cells whose type `t` is raised along component `t`, as two modalities of `RANK / 2` components.
-fn simulate_components(seed: u64, types: &[usize]) -> Components {
-    let mut values = draw_noise(seed, types.len(), RANK) * 0.15;
-    types.iter().enumerate().for_each(|(cell, &cell_type)| values[[cell, 2 * cell_type]] += 1.4);
-    values -= &values.mean_axis(Axis(0)).unwrap();
-    let build_block = |start: usize| EncodedCells {
-        scores: Cpu.upload(values.slice(s![.., start..start + RANK / 2])).unwrap(),
-        counts: Vec::new(),
-        present: vec![true; types.len()],
-    };
-    Components::new(&Cpu, vec![build_block(0), build_block(RANK / 2)]).unwrap().download(&Cpu).unwrap()
-}
 
 /// Applies a gain and an offset to the cells of batch one.
 fn add_batch_effect(components: &mut Components, batches: &[u32], seed: u64) {
@@ -30,29 +13,6 @@ fn add_batch_effect(components: &mut Components, batches: &[u32], seed: u64) {
         row *= &gains.row(0);
         row += &offset.row(0);
     }
-}
-
-fn run_correction(components: &Components, design: &Design, strength: f32) -> Components {
-    let mut corrected = components.clone().upload(&Cpu).unwrap();
-    correct_batches(get_cpu_context(), &mut corrected, design, strength, &mut create_rng(1, 0)).unwrap();
-    corrected.download(&Cpu).unwrap()
-}
-
-fn make_design(batches: &[u32]) -> Design {
-    Design { batches: vec![batches.to_vec()], ..Design::default() }
-}
-
-/// The distance between the means of two sets of cells.
-fn compute_gap(
-    components: &Components,
-    first: impl Fn(usize) -> bool,
-    second: impl Fn(usize) -> bool,
-) -> f32 {
-    let compute_mean = |is_member: &dyn Fn(usize) -> bool| {
-        let cells: Vec<usize> = (0..components.cell_count()).filter(|&cell| is_member(cell)).collect();
-        components.values.select(Axis(0), &cells).mean_axis(Axis(0)).unwrap()
-    };
-    (compute_mean(&first) - compute_mean(&second)).pow2().sum().sqrt()
 }
 
 fn alternate_batches(cell_count: usize) -> Vec<u32> {

@@ -8,6 +8,7 @@ use ndarray::{Array1, Array2, Axis, s};
 use super::contrast::Contrast;
 use super::evidence::{Evidence, PairedClusters};
 use super::pairs::{MutualPairs, NEIGHBOR_COUNT};
+use crate::ablation::is_enabled;
 use crate::integrate::Components;
 
 /// A translation has few parameters, and so needs few cells of each side. Higher values find smaller shared types.
@@ -23,7 +24,7 @@ const MAX_CLUSTER_COUNT: usize = 10;
 const MIN_CLUSTER_SIZE: usize = 10;
 /// The sides coincide if the first squared offset is below this multiple of its sampling variance. Higher values
 /// leave larger batch effects in place.
-const MIN_VARIANCE_RATIO: f32 = 1.5;
+pub const MIN_VARIANCE_RATIO: f32 = 1.5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Relation {
@@ -39,10 +40,14 @@ pub enum Relation {
 
 pub struct Translation {
     pub relation: Relation,
-    /// The second side minus the first. It is zero unless the sides have a batch effect.
+    /// The second side minus the first. It is zero unless a batch effect was accepted.
     pub offset: Array1<f32>,
     /// The variance of the paired cells within their clusters, summed over columns.
     pub scatter: f32,
+    /// The variance of the clusters' differences around the offset.
+    pub residual: f32,
+    /// The first round's squared offset over its sampling variance, or infinity if the sides have no pairs.
+    pub variance_ratio: f32,
 }
 
 impl Translation {
@@ -64,15 +69,20 @@ impl Translation {
         rng: &mut Rng,
     ) -> Result<Self> {
         let mut offset = Array1::zeros(sides[0].values.ncols());
-        let build_zero =
-            |relation, scatter| Self { relation, offset: Array1::zeros(sides[0].values.ncols()), scatter };
+        let mut result = Self {
+            relation: Relation::Disjoint,
+            offset: offset.clone(),
+            scatter: 0.0,
+            residual: 0.0,
+            variance_ratio: f32::INFINITY,
+        };
         let smaller_count = sides[0].cell_count().min(sides[1].cell_count());
         if smaller_count == 0 {
-            return Ok(build_zero(Relation::Disjoint, 0.0));
+            return Ok(result);
         }
         let partitions =
             [Partition::fit(context, sides[0], 0, rng)?, Partition::fit(context, sides[1], 1, rng)?];
-        let (mut shifted, mut first_size) = (sides[0].clone(), None);
+        let (mut shifted, mut first_size) = (sides[0].clone(), 0.0);
         for round in 1.. {
             let pairs = MutualPairs::find(context, [&shifted, sides[1]])?;
             if pairs.0.is_empty() {
@@ -85,10 +95,12 @@ impl Translation {
             let (next_offset, inlier_weights) = contrast.fit_common_offset(offset.clone(), scatter);
             let (step, size) = (&next_offset - &offset, next_offset.dot(&next_offset));
             let variance = [0, 1].map(|side| scatter / pairs.count_cells(side) as f32).iter().sum::<f32>();
-            if round == 1 && size < MIN_VARIANCE_RATIO * variance {
-                return Ok(build_zero(Relation::Coincident, scatter));
+            if round == 1 {
+                (first_size, result.variance_ratio) = (size, size / variance);
             }
-            let first_size = *first_size.get_or_insert(size);
+            if result.variance_ratio < MIN_VARIANCE_RATIO {
+                return Ok(Self { relation: Relation::Coincident, scatter, ..result });
+            }
             offset = next_offset;
             if round < MAX_ROUND_COUNT && step.dot(&step) > TOLERANCE * scatter + variance {
                 shift_cells(&mut shifted, &step, None);
@@ -100,15 +112,16 @@ impl Translation {
                 [first_size, size, variance].map(|size| size / scatter),
                 pairs.0.len() as f32 / (NEIGHBOR_COUNT * smaller_count) as f32,
             );
-            if evidence.aligns_structure(leniency) {
-                return Ok(Self { relation: Relation::Aligned, offset, scatter });
+            result.residual = evidence.residual * scatter;
+            if evidence.aligns_structure(leniency) || !is_enabled("batch_evidence") {
+                return Ok(Self { relation: Relation::Aligned, offset, scatter, ..result });
             }
             if evidence.is_small(known_size / scatter, leniency) {
-                return Ok(Self { relation: Relation::Close, offset, scatter });
+                return Ok(Self { relation: Relation::Close, offset, scatter, ..result });
             }
             break;
         }
-        Ok(build_zero(Relation::Disjoint, 0.0))
+        Ok(result)
     }
 }
 
