@@ -18,7 +18,8 @@ SCORE_STAGES <- c("score_distance", "score_gain", "score_rare_features", "score_
 STAGES <- list(tissue = c(ENCODER_STAGES, GRAPH_STAGES, LAYOUT_STAGES),
                embedding = c(ENCODER_STAGES, GRAPH_STAGES, LAYOUT_STAGES),
                fine_labels = c(ENCODER_STAGES, LABEL_STAGES), lineages = c(ENCODER_STAGES, LABEL_STAGES),
-               unknown_types = SCORE_STAGES, proteins = "smoother_relevance")
+               unknown_types = SCORE_STAGES, proteins = "smoother_relevance",
+               batches = c("batch_evidence", "batch_outliers", "batch_pairs", "batch_moments", "batch_gain"))
 
 score_plot_and_graph <- function(set, seed) {
   fit <- if (length(set$components)) {
@@ -81,6 +82,10 @@ BOARDS <- list(
   }, score = function(task, seed) {
     c(auc = compute_unknown_type_auc(map_task(task, seed), task),
       batch.auc = compute_unknown_type_auc(map_task(task, seed, batch = TRUE), task))
+  }),
+  batches = list(read = function() lapply(BATCH_TASKS, read_batch_task), score = function(set, seed) {
+    fit <- RunNeuroMDAVIS(set$counts, batch = set$cells$batch, seed.use = seed, verbose = FALSE)
+    score_batch_correction(fit$embedding, set)
   }),
   proteins = list(read = function() lapply(TRANSFER_TASKS, read_transfer_task), score = function(task, seed) {
     result <- PredictModality(task$query$counts["RNA"], "RNA", "ADT", reference = task$reference$counts,

@@ -4,8 +4,10 @@ script_directory <- dirname(sub("^--file=", "", grep("^--file=", commandArgs(), 
 source(file.path(script_directory, "sets.R"))
 library(neuromdavis)
 
+# CPU seconds, summed over both threads.
 time_fit <- function(counts, ...) {
-  system.time(RunNeuroMDAVIS(counts, threads = 2, device = "cpu", verbose = FALSE, ...))[["elapsed"]]
+  times <- system.time(RunNeuroMDAVIS(counts, threads = 2, device = "cpu", verbose = FALSE, ...))
+  sum(times[c("user.self", "sys.self")])
 }
 
 # The fastest of `repeat_count` alternating runs with and without `batch`.
@@ -35,7 +37,7 @@ compare_random_labels <- function(name, batch_count) {
 
 rows <- switch(
   match.arg(commandArgs(TRUE)[1], c("time", "scale", "random")),
-  time = Map(compare_times, c(4000, 30000, 30000), c(2, 3, 200)),
+  time = Map(compare_times, c(4000, 30000, 30000, 5000), c(2, 3, 200, 200)),
   scale = Map(compare_times, c(1e5, 1e6), 200, 1),
   random = Map(compare_random_labels, c("pbmc10k_cite", "liu_covid_cite", "teaseq_rna_adt", "kidney_scicar"),
                c(2, 20, 3, 5))
