@@ -23,6 +23,17 @@ estimate_relative_depth <- function(counts, expected_counts) {
 # A model's `rates` for the features that a query has, or NULL.
 get_expected_rates <- function(modality, rates) if (!is.null(rates)) replace(rates, modality$absent, 0)
 
+# Approximately the leading principal axes of the sparse `values`, which have these column `means`, by subspace
+# iteration. A full decomposition would take longer than the embedding of a few thousand cells.
+find_leading_axes <- function(values, means, rank) {
+  multiply <- function(axes) {
+    as.matrix(Matrix::crossprod(values, values %*% axes)) / nrow(values) - means %*% crossprod(means, axes)
+  }
+  axes <- cos(outer(seq_along(means)^2, seq_len(rank)))
+  for (iteration in 1:4) axes <- qr.Q(qr(multiply(axes)))
+  svd(multiply(axes), nv = 0)$u
+}
+
 # Each feature's lowest detection rate in any kind of cell. The kinds are the extreme 5% of the probe's cells at each
 # end of the leading principal components of detection.
 compute_baseline_rates <- function(probe) {
@@ -37,8 +48,7 @@ compute_baseline_rates <- function(probe) {
   columns <- match(entries$feature, features)
   scaled <- Matrix::sparseMatrix(entries$cell, columns, x = 1 / deviations[columns],
                                  dims = c(cell_count, length(rates)))
-  correlations <- as.matrix(Matrix::crossprod(scaled)) / cell_count - tcrossprod(rates / deviations)
-  axes <- eigen(correlations, symmetric = TRUE)$vectors[, seq_len(min(length(rates), 10))]
+  axes <- find_leading_axes(scaled, rates / deviations, min(length(rates), 10))
   tails <- apply(as.matrix(scaled %*% axes), 2, function(scores) {
     order(round(scores, 6))[c(seq_len(tail_size), length(scores) + 1 - seq_len(tail_size))]
   })

@@ -32,8 +32,9 @@ const MIN_DISTANCE_OFFSET: f32 = 0.1;
 const STRESS_WEIGHT: f32 = 1.3;
 /// Each anchor acts in one of this many steps. It divides `PHASE_COUNT`.
 const ANCHOR_PERIOD: usize = 2;
-/// The weight of a second, wide attraction kernel, which keeps continua connected across sparse regions.
-const WIDE_ATTRACTION: f32 = 0.4;
+/// The weight of a second, wide attraction kernel, which keeps continua connected across sparse regions. It
+/// falls as the radius grows, since more cells leave fewer gaps. Higher values merge fine types.
+const WIDE_ATTRACTION: f32 = 0.45;
 /// That kernel's scale, as a fraction of the radius. Higher values leave ambiguous cells between clusters.
 const WIDE_SCALE: f32 = 0.25;
 
@@ -76,7 +77,7 @@ impl<B: Backend> LayoutLoss<B> {
             * (cell_count as f32 / BASE_CELL_COUNT).powf(REPULSION_EXPONENT)
             * ((options.min_distance + MIN_DISTANCE_OFFSET) / (DEFAULT_MIN_DISTANCE + MIN_DISTANCE_OFFSET));
         let weights = LayoutLossWeights {
-            wide_attraction: get_weight("wide_attraction", knob("WIDE", WIDE_ATTRACTION)),
+            wide_attraction: get_weight("wide_attraction", WIDE_ATTRACTION * BASE_RADIUS / radius),
             wide_precision: (WIDE_SCALE * radius).powi(-2),
             min_squared_distance: options.min_distance.powi(2),
             repulsion: repulsion / NEGATIVE_SAMPLE_COUNT as f32,
