@@ -9,10 +9,3 @@ pub fn is_enabled(stage: &str) -> bool {
 pub fn get_weight(stage: &str, weight: f32) -> f32 {
     if is_enabled(stage) { weight } else { 0.0 }
 }
-
-pub fn knob(name: &str, default: f32) -> f32 {
-    if !cfg!(feature = "ablation") {
-        return default;
-    }
-    std::env::var(name).map_or(default, |text| text.parse().unwrap())
-}

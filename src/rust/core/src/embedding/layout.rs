@@ -10,7 +10,7 @@ use ndarray::s;
 
 use super::EmbeddingOptions;
 use super::layout_pairs::{Anchors, PHASE_COUNT, build_attraction_graph, sample_edges, select_anchors};
-use crate::ablation::{get_weight, is_enabled, knob};
+use crate::ablation::{get_weight, is_enabled};
 use crate::integrate::Components;
 
 /// The weight of each cell's reconstruction loss, relative to its attraction.
@@ -73,7 +73,7 @@ impl<B: Backend> LayoutLoss<B> {
         let radius = compute_embedding_radius(cell_count);
         let Anchors { order, rows: anchors, distances: anchor_distances } =
             select_anchors(context, weighted, rng)?;
-        let repulsion = get_weight("repulsion", knob("REP", BASE_REPULSION))
+        let repulsion = get_weight("repulsion", BASE_REPULSION)
             * (cell_count as f32 / BASE_CELL_COUNT).powf(REPULSION_EXPONENT)
             * ((options.min_distance + MIN_DISTANCE_OFFSET) / (DEFAULT_MIN_DISTANCE + MIN_DISTANCE_OFFSET));
         let weights = LayoutLossWeights {
@@ -82,7 +82,7 @@ impl<B: Backend> LayoutLoss<B> {
             min_squared_distance: options.min_distance.powi(2),
             repulsion: repulsion / NEGATIVE_SAMPLE_COUNT as f32,
             repulsion_epsilon: REPULSION_EPSILON,
-            stress: options.global_weight * get_weight("anchor_stress", knob("STRESS", STRESS_WEIGHT))
+            stress: options.global_weight * get_weight("anchor_stress", STRESS_WEIGHT)
                 / (radius * radius * anchors.len() as f32)
                 * ANCHOR_PERIOD as f32,
             sample_count: NEGATIVE_SAMPLE_COUNT,

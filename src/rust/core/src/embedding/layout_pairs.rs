@@ -33,7 +33,7 @@ const MAX_MEAN_DISTANCE_RATIO: f32 = 1.5;
 /// given `order`.
 pub fn build_attraction_graph(knn: &KnnResult, order: &[usize]) -> CsrMatrix {
     let (cell_count, neighbor_count) = knn.indices.dim();
-    let decay_scale = crate::ablation::knob("DECAY", RANK_DECAY_FRACTION) * neighbor_count as f32;
+    let decay_scale = RANK_DECAY_FRACTION * neighbor_count as f32;
     let mut weights = Array1::from_shape_fn(neighbor_count, |rank| (-(rank as f32) / decay_scale).exp());
     weights /= weights.sum();
     let row_of_cell = invert_permutation(order);

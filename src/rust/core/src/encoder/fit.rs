@@ -11,7 +11,7 @@ use ndarray::{Array1, Array2, Zip, s};
 use super::model::{ScaledCells, multiply_sparse, sum_counts};
 use super::rare_features::compute_rare_weights;
 use super::{EncodedCells, Encoder, EncoderOptions, Purpose};
-use crate::ablation::{get_weight, is_enabled, knob};
+use crate::ablation::{get_weight, is_enabled};
 use crate::assay::{LoadedCells, Panels};
 use crate::preprocess::{FeatureStatistics, Normalization, Normalizer, Scaler, select_variable_features};
 
@@ -127,8 +127,7 @@ impl Encoder {
             compute_deflated_svd(context, &rows, center.view(), self.nuisance.view(), rank, rng)?;
         let rank = self.loadings.ncols();
         (self.variances, self.component_scales) = (spectrum.slice(s![..rank]).to_owned(), Array1::ones(rank));
-        let noise_edge =
-            *spectrum.get((knob("NIR", NOISE_INDEX_RATIO) * rank as f32).ceil() as usize).unwrap_or(&0.0);
+        let noise_edge = *spectrum.get((NOISE_INDEX_RATIO * rank as f32).ceil() as usize).unwrap_or(&0.0);
         self.noise_edges = Array1::from_elem(rank, noise_edge);
         let squares = backend.sum_sparse_columns(&rows)?.into_iter().zip(&self.scaler.center);
         let feature_variances = Array1::from_iter(
@@ -138,8 +137,7 @@ impl Encoder {
             // One bursty gene would otherwise make a component, and an island of the cells in which it is detected.
             let own_variances = feature_variances.dot(&self.loadings.pow2());
             let typical = own_variances.fold(f32::MAX, |min, &variance| variance.min(min));
-            self.noise_edges
-                .scaled_add(get_weight("single_features", knob("SF", 1.0)), &(own_variances - typical));
+            self.noise_edges.scaled_add(get_weight("single_features", 1.0), &(own_variances - typical));
         }
 
         // The nuisance is no noise. Where the spectrum is incomplete, nearly all of it is in the mean.

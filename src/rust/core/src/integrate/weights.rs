@@ -5,7 +5,7 @@ use compute::{Backend, Result};
 use ndarray::{Array2, ArrayView1};
 
 use super::Components;
-use crate::ablation::{get_weight, knob};
+use crate::ablation::get_weight;
 use crate::encoder::Encoder;
 
 const RELIABILITY_EXPONENT: f32 = 1.5;
@@ -48,9 +48,8 @@ pub fn estimate_log_weights<B: Backend>(
                 *min = min.min(error)
             });
         }
-        let reliability_term =
-            get_weight("reliability", knob("REL", RELIABILITY_EXPONENT)) * reliabilities[modality].ln();
-        let exponent = get_weight("unique_variance", knob("UNI", UNIQUE_VARIANCE_EXPONENT));
+        let reliability_term = get_weight("reliability", RELIABILITY_EXPONENT) * reliabilities[modality].ln();
+        let exponent = get_weight("unique_variance", UNIQUE_VARIANCE_EXPONENT);
         column.mapv_inplace(|unique_variance| {
             reliability_term + exponent * (unique_variance + UNIQUE_VARIANCE_EPSILON).ln()
         });

@@ -1,5 +1,6 @@
 //! Tells cells from droplets of ambient counts, whose expected scores are those of the pooled cells. The likelihood
-//! ratio is that of a mixture of the reference's clusters against that point, under the Gaussian approximation of Poisson sampling.
+//! ratio is that of a mixture of the reference's clusters against that point, under the Gaussian approximation of
+//! Poisson sampling.
 
 use compute::cpu::multiply_matrices;
 use compute::random::create_rng;
@@ -9,14 +10,13 @@ use ml::cluster::{KmeansOptions, fit_kmeans};
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Zip};
 
 use super::space::ReferenceSpace;
-use crate::ablation::knob;
 use crate::embedding::CellSignal;
 
 const MAX_CLUSTER_COUNT: usize = 32;
 const MIN_CELLS_PER_CLUSTER: usize = 20;
 const MAX_SAMPLE_SIZE: usize = 3000;
 /// A cell from another platform has about this fraction of its cluster's scores. Higher values reject more.
-const PLATFORM_GAIN: f32 = 0.5;
+const PLATFORM_GAIN: f32 = 0.35;
 /// Saved models depend on this stream: never renumber it.
 const CLUSTER_STREAM: u64 = 0x616d_6269;
 
@@ -50,8 +50,7 @@ impl AmbientModel {
         let center = totals.dot(&scores) / totals.sum().max(1.0);
         let (means, sizes) = average_groups(scores.view(), &clusters, count);
         let occupied = Vec::from_iter((0..count).filter(|&cluster| sizes[cluster] > 0.0));
-        let means = gather_rows(means.view(), &occupied) * knob("PG", PLATFORM_GAIN)
-            - &center * knob("PC", PLATFORM_GAIN);
+        let means = (gather_rows(means.view(), &occupied) - &center) * PLATFORM_GAIN;
         let slopes = &means / encoder.component_scales.pow2();
         Ok(Some(Self {
             half_norms: Zip::from(means.rows())

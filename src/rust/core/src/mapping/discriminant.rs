@@ -8,7 +8,6 @@ use ml::linalg::compute_symmetric_eigen;
 use ndarray::{Array2, ArrayView2, Axis, Zip};
 
 use super::{LabelColumn, UNLABELED};
-use crate::ablation::knob;
 
 /// This multiple of the mean variance within classes is added to their covariance. Higher values whiten less.
 const WITHIN_RIDGE: f64 = 3.0;
@@ -35,15 +34,14 @@ impl Discriminant {
         let compute_gram = |rows: Array2<f32>| multiply_matrices(rows.t(), rows.view()).mapv(f64::from);
         let within = compute_gram(&sample - gather_rows(means.view(), &classes)) / cells.len().max(1) as f64;
         let (variances, axes) = compute_symmetric_eigen(within.view())?;
-        let ridge = f64::from(knob("WR", WITHIN_RIDGE as f32)) * variances.sum() / width as f64 + 1e-9;
+        let ridge = WITHIN_RIDGE * variances.sum() / width as f64 + 1e-9;
         let whitening = axes / (variances + ridge).sqrt();
 
         // A class weighs as the root of its size, so that rare ones keep their directions.
         let weights = sizes.sqrt() / sizes.sqrt().sum().max(1.0);
         let between = compute_gram((&means - weights.dot(&means)) * weights.sqrt().insert_axis(Axis(1)));
         let (ratios, axes) = compute_symmetric_eigen(whitening.t().dot(&between).dot(&whitening).view())?;
-        let br = f64::from(knob("BR", BETWEEN_RIDGE as f32));
-        let scales = ratios.mapv(|ratio| ((ratio.max(0.0) + br) / (ratio.max(0.0) + 1.0)).sqrt());
+        let scales = ratios.mapv(|ratio| ((ratio.max(0.0) + BETWEEN_RIDGE) / (ratio.max(0.0) + 1.0)).sqrt());
         let map = (whitening.dot(&axes) * scales).mapv(|x| x as f32);
         let mean_square =
             multiply_matrices(sample.view(), map.view()).pow2().sum() / cells.len().max(1) as f32;

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::discriminant::Discriminant;
 use super::space::ReferenceSpace;
-use crate::ablation::{get_weight, knob};
+use crate::ablation::get_weight;
 use crate::embedding::VoteOptions;
 
 /// The label of a cell that has none.
@@ -122,7 +122,7 @@ impl<'a> LabelClassifier<'a> {
                 average_neighbors(is_labeled.view(), &space.search_reference(&sample, voter_count)?.knn);
             labeled_fraction = fractions.mean().unwrap_or(1.0).max(1e-3);
         }
-        let exponent = get_weight("class_frequencies", knob("FREQ", space.model.votes.frequency_exponent));
+        let exponent = get_weight("class_frequencies", space.model.votes.frequency_exponent);
         let discriminant = Discriminant::fit(points, column)?;
         Ok(Self {
             class_weights: sizes.mapv(|size| size.max(1.0).powf(-exponent)),
@@ -141,9 +141,9 @@ impl<'a> LabelClassifier<'a> {
     pub fn predict(&self, points: ArrayView2<f32>, candidates: &KnnResult) -> Vec<Votes> {
         let (points, count) =
             (self.discriminant.transform(points), self.voter_count.min(candidates.indices.ncols()));
-        let discriminant_fraction = get_weight("discriminant", knob("DF", self.options.discriminant_weight));
+        let discriminant_fraction = get_weight("discriminant", self.options.discriminant_weight);
         let similarities = multiply_matrices(points.view(), self.discriminant.centroids.t());
-        let centroid_weight = get_weight("class_centroids", knob("CW", self.options.centroid_weight));
+        let centroid_weight = get_weight("class_centroids", self.options.centroid_weight);
         let predict_cell = |ranking: &mut Vec<(f32, u32)>, cell: usize| {
             let (neighbors, point, mut votes) =
                 (candidates.indices.row(cell), points.row(cell), Votes::default());

@@ -9,11 +9,11 @@ use ndarray::{Array1, Array2, s};
 
 use super::alignment::align_batches;
 use super::labels::{LabelClassifier, Votes, transfer_values};
-use super::score::{Evidence, ScoreModel};
+use super::score::{Evidence, PLATFORM_DISTANCE, ScoreModel};
 use super::smoothing::share_among_neighbors;
 use super::space::{Neighbors, Points, QueryPanel, ReferenceSpace};
 use super::{LabelColumn, LabelPredictions};
-use crate::ablation::{is_enabled, knob};
+use crate::ablation::is_enabled;
 use crate::assay::{Assay, Panels};
 use crate::embedding::{
     CellEmbedding, CellSignal, CellSubset, EmbeddingModel, ModalityModel, optimize_coordinates,
@@ -131,7 +131,7 @@ pub fn map_query<B: Backend>(
             &Vec::from_iter(key.into_iter().map(build_panel)),
             query.batches.is_some(),
         )?;
-        map_group(&space, query, points.select(&cells), &cells, &mut result)?;
+        map_group(&space, query, points.select(&cells), &cells, PLATFORM_DISTANCE, &mut result)?;
     }
     Ok(result)
 }
@@ -149,12 +149,14 @@ fn encode_query<B: Backend>(context: Context<B>, model: &EmbeddingModel, query: 
     Ok(Points { components: components.download(backend)?, signals })
 }
 
-/// Maps the `cells`, which have the same panels, and whose `points` are given.
+/// Maps the `cells`, which have the same panels, and whose `points` are given. A mean squared distance to the
+/// neighbors of up to `platform_distance` is no sign of an unknown type.
 pub(super) fn map_group<B: Backend>(
     space: &ReferenceSpace<B>,
     query: &Query,
     mut points: Points,
     cells: &[usize],
+    platform_distance: f32,
     result: &mut QueryResult,
 ) -> Result<()> {
     let batches = query.batches.as_ref().map(|batches| group_rows(cells.iter().map(|&cell| batches[cell])));
@@ -162,7 +164,7 @@ pub(super) fn map_group<B: Backend>(
     if !batches.is_empty() && is_enabled("query_alignment") {
         align_batches(space, &mut points, &batches)?;
     }
-    let annotator = Annotator::fit(space, &query.label_columns)?;
+    let annotator = Annotator::fit(space, &query.label_columns, platform_distance)?;
     let candidate_count =
         (CANDIDATES_PER_VOTER * annotator.voter_count).max(result.neighbors.indices.ncols());
     let (mut all_votes, mut all_evidence) = (vec![Vec::new(); query.label_columns.len()], Vec::new());
@@ -238,10 +240,13 @@ struct Annotator<'a> {
 
 impl<'a> Annotator<'a> {
     /// Calibrates on a sample of the reference cells, which it maps with the query's modalities and panels.
-    fn fit<B: Backend>(space: &ReferenceSpace<B>, columns: &'a [LabelColumn]) -> Result<Self> {
+    fn fit<B: Backend>(
+        space: &ReferenceSpace<B>,
+        columns: &'a [LabelColumn],
+        platform_distance: f32,
+    ) -> Result<Self> {
         let (reference, cell_count) = (&space.points.components, space.points.components.cell_count());
-        let voter_count = (cell_count.isqrt() * 3 / 4)
-            .clamp(VOTER_COUNT_RANGE.0, knob("VOTERS", VOTER_COUNT_RANGE.1 as f32) as usize);
+        let voter_count = (cell_count.isqrt() * 3 / 4).clamp(VOTER_COUNT_RANGE.0, VOTER_COUNT_RANGE.1);
         let count_measured = |&cell: &usize| {
             space.modalities.iter().filter(|&&modality| reference.present[[cell, modality]]).count()
         };
@@ -258,7 +263,7 @@ impl<'a> Annotator<'a> {
             voter_count,
         };
         let (_, evidence) = annotator.annotate(space, &space.points.select(&sample), &neighbors);
-        annotator.score_model.calibrate(&evidence);
+        annotator.score_model.calibrate(&evidence, platform_distance);
         Ok(annotator)
     }
 

@@ -8,17 +8,19 @@ use ndarray::{Array1, Array2, ArrayView2, Axis, Zip, s};
 use super::ambient::AmbientModel;
 use super::signal::SignalModel;
 use super::space::{Points, ReferenceSpace};
-use crate::ablation::{get_weight, knob};
+use crate::ablation::get_weight;
 
 /// The weight of the labels' uncertainty, beside log ratios. A type that the reference lacks falls between classes.
 const UNCERTAINTY_WEIGHT: f32 = 3.0;
 /// The weight of the log of the gain. Doublets and unknown types fall short of their neighbors.
-const GAIN_WEIGHT: f32 = 0.25;
+const GAIN_WEIGHT: f32 = 0.5;
+/// The weight of the log ratio of counts in features that the neighbors rarely have.
+const RARE_FEATURE_WEIGHT: f32 = 1.25;
 /// A cell is novel if it exceeds this quantile of the reference's own cells by a margin.
 const NOVELTY_QUANTILE: f32 = 0.95;
 /// Another platform can raise the mean squared distance to the neighbors to this, however close the reference's cells
 /// are to each other. It sets the margin. Higher values keep more cells, also of unknown types.
-const PLATFORM_DISTANCE: f32 = 0.75;
+pub const PLATFORM_DISTANCE: f32 = 0.75;
 const MIN_NOVELTY_MARGIN: f32 = 0.3;
 /// Added to squared distances, which duplicated cells would make zero.
 pub const DISTANCE_FLOOR: f32 = 0.01;
@@ -28,7 +30,7 @@ const AMBIENT_LOG_ODDS: f32 = 0.7;
 const AMBIENT_GAIN: f32 = 0.3;
 /// The logit falls by this for each factor of e that the gain falls by.
 const GAIN_SLOPE: f32 = 10.0;
-const NOVELTY_SLOPE: f32 = 3.0;
+const NOVELTY_SLOPE: f32 = 4.0;
 
 /// What the score of a cell is computed from.
 #[derive(Clone, Copy, Debug, Default)]
@@ -64,9 +66,8 @@ impl ScoreModel {
     }
 
     /// Sets the threshold from the `evidence` of a sample of reference cells.
-    pub fn calibrate(&mut self, evidence: &[Evidence]) {
-        let margin =
-            (knob("PD", PLATFORM_DISTANCE) / self.mean_distance).ln().max(knob("MARGIN", MIN_NOVELTY_MARGIN));
+    pub fn calibrate(&mut self, evidence: &[Evidence], platform_distance: f32) {
+        let margin = (platform_distance / self.mean_distance).ln().max(MIN_NOVELTY_MARGIN);
         let novelties = evidence.iter().map(|evidence| evidence.novelty).collect();
         self.novelty_threshold = compute_quantile(novelties, NOVELTY_QUANTILE) + margin;
     }
@@ -88,16 +89,15 @@ impl ScoreModel {
                 ambient.as_ref().map(|ambient| ambient.compute_log_ratios(scores.view(), signals));
             (signal.compare(scores.view(), signals, means, knn), log_ratios)
         };
-        let (ambient_odds, log_ambient_gain) = (knob("AO", AMBIENT_LOG_ODDS), knob("AG", AMBIENT_GAIN).ln());
         let comparisons = Vec::from_iter(space.modalities.iter().zip(&self.signals).map(compare));
         let spacings = space.model.reference_cells.relative_spacings.view().insert_axis(Axis(1));
         let spacings: Array2<f32> = average_neighbors(spacings, knn);
         let [distance_weight, gain_weight, rare_weight, uncertainty_weight, noise_weight] = [
             get_weight("score_distance", 1.0),
-            get_weight("score_gain", knob("GW", GAIN_WEIGHT)),
-            get_weight("score_rare_features", knob("RW", 1.0)),
-            get_weight("score_uncertainty", knob("UW", UNCERTAINTY_WEIGHT)),
-            get_weight("score_noise", knob("NW", 1.0)),
+            get_weight("score_gain", GAIN_WEIGHT),
+            get_weight("score_rare_features", RARE_FEATURE_WEIGHT),
+            get_weight("score_uncertainty", UNCERTAINTY_WEIGHT),
+            get_weight("score_noise", 1.0),
         ];
         let evidence = Zip::indexed(knn.distances.rows()).par_map_collect(|cell, distances| {
             let distance = distances.sum() / distances.len() as f32 + DISTANCE_FLOOR;
@@ -110,8 +110,9 @@ impl ScoreModel {
                     weight * (rare_weight * comparison.log_rare_ratio - gain_weight * comparison.log_gain);
                 expected += weight * noise_weight * comparison.extra_noise;
                 let logit =
-                    log_ratios.as_ref().map_or(f32::MAX, |log_ratios| log_ratios[cell] - ambient_odds);
-                cell_logit = cell_logit.max(logit.min(GAIN_SLOPE * (comparison.log_gain - log_ambient_gain)));
+                    log_ratios.as_ref().map_or(f32::MAX, |log_ratios| log_ratios[cell] - AMBIENT_LOG_ODDS);
+                cell_logit =
+                    cell_logit.max(logit.min(GAIN_SLOPE * (comparison.log_gain - AMBIENT_GAIN.ln())));
             }
             Evidence { novelty: novelty + distance_weight * (distance / expected).ln(), distance, cell_logit }
         });
@@ -120,7 +121,7 @@ impl ScoreModel {
 
     pub fn compute_score(&self, Evidence { novelty, cell_logit, .. }: Evidence) -> f32 {
         let apply_logistic = |x: f32| 1.0 / (1.0 + (-x).exp());
-        apply_logistic(knob_slope() * (self.novelty_threshold - novelty)) * apply_logistic(cell_logit)
+        apply_logistic(NOVELTY_SLOPE * (self.novelty_threshold - novelty)) * apply_logistic(cell_logit)
     }
 }
 
@@ -128,8 +129,4 @@ impl ScoreModel {
 pub fn compute_quantile(mut values: Vec<f32>, level: f32) -> f32 {
     let index = (level * values.len() as f32) as usize;
     if values.is_empty() { 0.0 } else { *values.select_nth_unstable_by(index, f32::total_cmp).1 }
-}
-
-fn knob_slope() -> f32 {
-    knob("SL", NOVELTY_SLOPE)
 }

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::labels::Votes;
 use super::score::compute_quantile;
 use super::score::{DISTANCE_FLOOR, Evidence};
-use crate::ablation::{get_weight, knob};
+use crate::ablation::get_weight;
 
 /// Higher values remove more noise, and outvote rarer types. A small batch uses half the root of its size.
 const MAX_NEIGHBOR_COUNT: usize = 20;
@@ -32,7 +32,7 @@ pub fn share_among_neighbors<B: Backend>(
     (votes, weight): (&mut [Vec<Votes>], f32),
     evidence: &mut [Evidence],
 ) -> Result<()> {
-    let count = (knob("QN", MAX_NEIGHBOR_COUNT as f32) as usize).min(rows.len().isqrt() / 2);
+    let count = MAX_NEIGHBOR_COUNT.min(rows.len().isqrt() / 2);
     if count == 0 {
         return Ok(());
     }
@@ -41,7 +41,6 @@ pub fn share_among_neighbors<B: Backend>(
     let KnnResult { indices: neighbors, distances } =
         remove_self_neighbors(index.search(context, points, None, count + 1, PROBE_COUNT)?);
     let list_neighbors = |index: usize| neighbors.row(index).into_iter().map(|&other| rows[other as usize]);
-    let weight = knob("SMOOTH", weight);
     for votes in votes {
         let mix_votes = |index: usize| {
             let mut mixed = Votes::default();
@@ -67,8 +66,8 @@ pub fn share_among_neighbors<B: Backend>(
         values
     };
     let ratios = diffuse(Array1::from_shape_fn(rows.len(), compute_log_ratio));
-    let credits = (compute_quantile(ratios.to_vec(), knob("SQ", SEPARATION_QUANTILE)) - ratios)
-        * get_weight("score_separation", knob("SW", SEPARATION_WEIGHT));
+    let credits = (compute_quantile(ratios.to_vec(), SEPARATION_QUANTILE) - ratios)
+        * get_weight("score_separation", SEPARATION_WEIGHT);
     let novelties = diffuse(rows.iter().map(|&row| evidence[row].novelty).collect()) - credits;
     rows.iter().zip(novelties).for_each(|(&row, novelty)| evidence[row].novelty = novelty);
     Ok(())

@@ -44,9 +44,7 @@ impl Scaler {
     ) -> Result<(Self, B::Sparse)> {
         let (cell_counts, sums) = (panels.count_cells_per_feature(), backend.sum_sparse_columns(&rows)?);
         let means = sums.iter().zip(&cell_counts).map(|([sum, _], cell_count)| sum / cell_count.max(1.0));
-        let mean_offset = f64::from(crate::ablation::knob("REG", POISSON_REGULARIZATION as f32))
-            * means.sum::<f64>()
-            / sums.len() as f64;
+        let mean_offset = POISSON_REGULARIZATION * means.sum::<f64>() / sums.len() as f64;
         let fit_feature = |(&sums, &cell_count): (&[f64; 2], &f64)| {
             let Moments { mean, variance } = Moments::new(sums, cell_count);
             let deviation = variance.sqrt();

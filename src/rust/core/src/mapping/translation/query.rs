@@ -91,7 +91,8 @@ pub fn map_translated_query<B: Backend>(
     let space =
         ReferenceSpace::new(context, &model, &[QueryPanel { modality, recovery: Some(recovery) }], true)?;
     let mut result = QueryResult::zeros(&model, query, cell_count);
-    map_group(&space, query, points, &Vec::from_iter(0..cell_count), &mut result)?;
+    // The estimates are regressions on the reference, so they carry no platform effect to allow for.
+    map_group(&space, query, points, &Vec::from_iter(0..cell_count), 0.0, &mut result)?;
     result.cells.errors.fill(f32::NAN);
     Ok((result, weights))
 }
