@@ -1,12 +1,12 @@
-# Switches off one stage or loss term at a time, and scores what it can affect over three seeds.
-# Usage: Rscript ablation.R [STAGE]...
+# Switches off one stage or loss term at a time, and scores what it can affect over SEED_COUNT seeds (default: 3).
+# Usage: Rscript ablation.R [BOARD]... [STAGE]...
 # It needs a build with the switches: NEUROMDAVIS_FEATURES=ablation R CMD INSTALL .
 
 script_directory <- dirname(sub("^--file=", "", grep("^--file=", commandArgs(), value = TRUE)))
 for (file in c("sets.R", "experiments.R", "tissues.R", "scores.R")) source(file.path(script_directory, file))
 library(neuromdavis)
 
-SEEDS <- 1:3
+SEEDS <- seq_len(as.integer(Sys.getenv("SEED_COUNT", "3")))
 # The stages that each board is scored without. A mapping stage leaves the reference as it is.
 ENCODER_STAGES <- c("abundance_trend", "cell_weights", "antibody_offset", "wiener_weights", "single_features",
                     "whitening")
@@ -66,7 +66,8 @@ BOARDS <- list(
   }),
   fine_labels = list(read = function() lapply(lapply(FINE_LABEL_TASKS, read_fine_label_task), add_reference_cache),
                      score = function(task, seed) {
-    c(score_fine_labels(map_task(task, seed), task), batch = score_fine_labels(map_task(task, seed, batch = TRUE), task))
+    c(score_fine_labels(map_task(task, seed), task),
+      batch = score_fine_labels(map_task(task, seed, batch = TRUE), task))
   }),
   lineages = list(read = function() lapply(lapply(TRANSFER_TASKS, read_transfer_task), add_reference_cache),
                   score = function(task, seed) {
@@ -113,8 +114,9 @@ run_board <- function(name, stages) {
   }
 }
 
-requested <- commandArgs(TRUE)
-for (name in names(BOARDS)) {
+boards <- intersect(commandArgs(TRUE), names(BOARDS))
+requested <- setdiff(commandArgs(TRUE), boards)
+for (name in if (length(boards)) boards else names(BOARDS)) {
   stages <- if (length(requested)) intersect(STAGES[[name]], requested) else STAGES[[name]]
   if (length(stages)) run_board(name, stages)
 }

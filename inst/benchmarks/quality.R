@@ -34,8 +34,9 @@ evaluate_fine_labels <- function(name, use_peers) {
   task <- read_fine_label_task(name)
   if (use_peers) stop("The fine labels have no peers in this script.")
   map_task <- function(task, batch) {
-    neuromdavis::ProjectNeuroMDAVIS(task$query$counts, neuromdavis::RunNeuroMDAVIS(task$reference$counts, verbose = FALSE),
-                                    labels = task$reference$cells$label, batch = batch, verbose = FALSE)$cells
+    reference <- neuromdavis::RunNeuroMDAVIS(task$reference$counts, verbose = FALSE)
+    neuromdavis::ProjectNeuroMDAVIS(task$query$counts, reference, labels = task$reference$cells$label, batch = batch,
+                                    verbose = FALSE)$cells
   }
   lapply(c(default = FALSE, batch = TRUE), function(batch) {
     aucs <- sapply(list_unknown_type_tasks(task), function(task) compute_unknown_type_auc(map_task(task, batch), task))

@@ -20,7 +20,9 @@ read_tissue <- function(name, max_cell_count = 5000) {
   set.seed(1)
   set <- subset_set(set, sort(sample(nrow(set$cells), min(nrow(set$cells), max_cell_count))))
   labels <- as.character(set$cells$label)
-  if (name == "snare_cortex") labels <- rep(names(SNARE_TYPES), lengths(SNARE_TYPES))[match(labels, unlist(SNARE_TYPES))]
+  if (name == "snare_cortex") {
+    labels <- rep(names(SNARE_TYPES), lengths(SNARE_TYPES))[match(labels, unlist(SNARE_TYPES))]
+  }
   set$cells$label <- labels
   set
 }

@@ -10,21 +10,6 @@ test_that("every model format has a fixture", {
 
 expect_correlated <- function(actual, expected) expect_gt(min(diag(stats::cor(actual, expected))), 0.99)
 
-for (file in grep("-references", FIXTURE_FILES, value = TRUE, invert = TRUE)) {
-  test_that(paste("the models in", basename(file), "give their recorded results"), {
-    saved <- readRDS(file)
-    project_query <- function(query, model) ProjectNeuroMDAVIS(query, model, verbose = FALSE)$embedding
-    for (case in saved$embeddings) {
-      expect_correlated(project_query(saved$query, case$model), case$placed)
-      expect_equal(predict(case$model, case$placed), case$decoded, tolerance = 1e-3)
-      if (!is.null(case$placed_from_rna)) {
-        expect_correlated(project_query(saved$query["RNA"], case$model), case$placed_from_rna)
-      }
-    }
-    for (case in saved$predictors) expect_equal(predict(case$model, saved$query), case$predicted, tolerance = 1e-3)
-  })
-}
-
 # A migrated model may compute its scores in another way, so only their range is checked.
 expect_recorded_projection <- function(actual, expected) {
   expect_correlated(actual$embedding, expected$embedding)
@@ -38,6 +23,24 @@ expect_recorded_projection <- function(actual, expected) {
   }
   if (is.null(expected$predicted)) return()
   expect_gt(min(compute_row_correlations(actual$predicted_ADT, expected$predicted)), 0.99)
+}
+
+for (file in grep("-references", FIXTURE_FILES, value = TRUE, invert = TRUE)) {
+  test_that(paste("the models in", basename(file), "give their recorded results"), {
+    saved <- readRDS(file)
+    project_query <- function(query, model) ProjectNeuroMDAVIS(query, model, verbose = FALSE)$embedding
+    for (case in saved$embeddings) {
+      expect_correlated(project_query(saved$query, case$model), case$placed)
+      expect_equal(predict(case$model, case$placed), case$decoded, tolerance = 1e-3)
+      if (!is.null(case$placed_from_rna)) {
+        expect_correlated(project_query(saved$query["RNA"], case$model), case$placed_from_rna)
+      }
+    }
+    for (case in saved$bridges) {
+      expect_recorded_projection(run_projection(case$query, case$reference), case)
+    }
+    for (case in saved$predictors) expect_equal(predict(case$model, saved$query), case$predicted, tolerance = 1e-3)
+  })
 }
 
 test_that("references of format 2 give their recorded labels and predictions, with and without batches", {
