@@ -21,6 +21,8 @@ pub struct Discriminant {
     length_offset: f32,
     /// The direction of each class's mean result of `transform`, or zero if it has no cells.
     pub centroids: Array2<f32>,
+    /// The fraction of the variance between the centroids that exceeds chance. It is near zero for random labels.
+    pub reliability: f32,
 }
 
 impl Discriminant {
@@ -46,9 +48,15 @@ impl Discriminant {
         let mean_square =
             multiply_matrices(sample.view(), map.view()).pow2().sum() / cells.len().max(1) as f32;
         let length_offset = mean_square * (2.0 / width as f32).powi(2) + 1e-20;
-        let mut discriminant = Self { map, length_offset, centroids: Array2::zeros((0, width)) };
-        let (centroids, _) =
-            average_groups(discriminant.transform(sample.view()).view(), &classes, column.class_count);
+        let mut discriminant =
+            Self { map, length_offset, centroids: Array2::zeros((0, width)), reliability: 0.0 };
+        let mapped = discriminant.transform(sample.view());
+        let (centroids, _) = average_groups(mapped.view(), &classes, column.class_count);
+        let center = sizes.dot(&centroids) / sizes.sum().max(1.0);
+        let explained = (&centroids - &center).pow2().sum_axis(Axis(1)).dot(&sizes);
+        let residual = (mapped - gather_rows(centroids.view(), &classes)).pow2().sum() / sizes.sum().max(1.0);
+        let by_chance = residual * sizes.iter().filter(|&&size| size > 0.0).count() as f32;
+        discriminant.reliability = (1.0 - by_chance / explained).max(0.0);
         discriminant.centroids =
             &centroids / (centroids.pow2().sum_axis(Axis(1)) + 1e-12).sqrt().insert_axis(Axis(1));
         Ok(discriminant)

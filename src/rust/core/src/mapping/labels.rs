@@ -143,7 +143,8 @@ impl<'a> LabelClassifier<'a> {
             (self.discriminant.transform(points), self.voter_count.min(candidates.indices.ncols()));
         let discriminant_fraction = get_weight("discriminant", self.options.discriminant_weight);
         let similarities = multiply_matrices(points.view(), self.discriminant.centroids.t());
-        let centroid_weight = get_weight("class_centroids", self.options.centroid_weight);
+        let centroid_weight =
+            get_weight("class_centroids", self.options.centroid_weight) * self.discriminant.reliability;
         let predict_cell = |ranking: &mut Vec<(f32, u32)>, cell: usize| {
             let (neighbors, point, mut votes) =
                 (candidates.indices.row(cell), points.row(cell), Votes::default());

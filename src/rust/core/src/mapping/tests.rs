@@ -89,7 +89,8 @@ fn random_labels_get_no_confidence() {
     let (model, query) = (fit_counts(&simulate_counts(800, 600.0, 1)), simulate_counts(200, 600.0, 2));
     let labels = (0..800).map(|cell| compute::random::hash_counter(7, cell) % TYPE_COUNT as u32).collect();
     let scores = &map_labels(&model, labels, &query, None).predictions[0].scores;
-    assert!(scores.iter().sum::<f32>() < 0.42 * 200.0);
+    let mean_score = scores.iter().sum::<f32>() / 200.0;
+    assert!(mean_score < 0.42, "the mean score is {mean_score}");
 }
 
 #[test]
