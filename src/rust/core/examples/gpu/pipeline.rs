@@ -44,7 +44,7 @@ pub fn build_counts_job(counts: &[Counts; 2], options: EmbeddingOptions) -> Embe
     job
 }
 
-/// Makes the job use every stage: a sketch, a covariate, a batch whose proteins are mislabeled, and cells
+/// Makes the job use every stage: a sketch, a covariate, a batch with four mislabeled proteins, and cells
 /// without proteins.
 pub fn add_experiment_design(job: &mut EmbeddingJob) {
     let proteins = &mut job.modalities[1].assay;
@@ -55,7 +55,7 @@ pub fn add_experiment_design(job: &mut EmbeddingJob) {
         unmeasured: Vec::new(),
         ..proteins.layers[0]
     };
-    shifted.feature_of_row.rotate_left(1);
+    shifted.feature_of_row[..4].rotate_left(1);
     proteins.layers.push(shifted);
     for (cell, location) in proteins.columns.iter_mut().enumerate() {
         location.iter_mut().for_each(|location| location.layer = batches[cell]);

@@ -13,7 +13,9 @@ use super::rare_features::compute_rare_weights;
 use super::{EncodedCells, Encoder, EncoderOptions, Purpose};
 use crate::ablation::{get_weight, is_enabled};
 use crate::assay::{LoadedCells, Panels};
-use crate::preprocess::{FeatureStatistics, Normalization, Normalizer, Scaler, select_variable_features};
+use crate::preprocess::{
+    FeatureStatistics, Normalization, Normalizer, Scaler, Scaling, select_variable_features,
+};
 
 /// The rounds of stochastic expectation-maximization over unmeasured features, where panels differ.
 const IMPUTATION_ROUND_COUNT: usize = 6;
@@ -100,7 +102,7 @@ impl Encoder {
                 encoder.fit_loadings(context, &imputed, cell_weights.as_ref(), rank, rng)?;
             }
         }
-        encoder.weight_components(purpose);
+        encoder.weight_components(purpose, scaling);
         encoder.shrinkage = encoder.estimate_shrinkage(cells.len());
         let encoded =
             encoder.transform_with_sample(context, assay, Some(ScaledCells { cells, rows, counts }))?;
@@ -170,11 +172,14 @@ impl Encoder {
 
     /// For neighbors, each component is shrunk by the fraction of its variance that exceeds noise, and partly
     /// whitened. A regression weights its inputs itself.
-    fn weight_components(&mut self, purpose: Purpose) {
+    fn weight_components(&mut self, purpose: Purpose, scaling: Scaling) {
         if purpose == Purpose::Neighbors {
+            // Standardized features have noise in every direction. Without its level, whitening would amplify it.
+            let has_unknown_noise = scaling == Scaling::UnitVariance && self.noise_edges.sum() == 0.0;
+            let exponent = if has_unknown_noise { 0.0 } else { get_weight("whitening", WHITENING_EXPONENT) };
             let wiener_weights = (1.0 - &self.noise_edges / &self.variances).clamp(MIN_WIENER_WEIGHT, 1.0);
             self.component_scales = wiener_weights.powf(get_weight("wiener_weights", 0.5))
-                * (&self.variances / self.variances[0]).powf(-get_weight("whitening", WHITENING_EXPONENT));
+                * (&self.variances / self.variances[0]).powf(-exponent);
         }
         self.component_scales /= self.component_scales.pow2().dot(&self.variances).sqrt();
         self.length_offset = (LENGTH_OFFSET_RANK / self.rank() as f32).powi(2);

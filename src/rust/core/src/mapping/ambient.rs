@@ -16,7 +16,10 @@ const MAX_CLUSTER_COUNT: usize = 32;
 const MIN_CELLS_PER_CLUSTER: usize = 20;
 const MAX_SAMPLE_SIZE: usize = 3000;
 /// A cell from another platform has about this fraction of its cluster's scores. Higher values reject more.
-const PLATFORM_GAIN: f32 = 0.35;
+const PLATFORM_GAIN: f32 = 0.45;
+/// The test needs this divergence between a typical reference cell and a droplet. What is lacking, as in a reference of
+/// one type or of very shallow cells, is added to the log ratios, since such cells cannot be told from droplets.
+const MIN_DIVERGENCE: f32 = 2.0;
 /// Saved models depend on this stream: never renumber it.
 const CLUSTER_STREAM: u64 = 0x616d_6269;
 
@@ -28,6 +31,7 @@ pub struct AmbientModel {
     /// Half of each cluster's squared length, in standard deviations at one count.
     half_norms: Array1<f32>,
     log_fractions: Array1<f32>,
+    allowance: f32,
 }
 
 impl AmbientModel {
@@ -52,11 +56,13 @@ impl AmbientModel {
         let occupied = Vec::from_iter((0..count).filter(|&cluster| sizes[cluster] > 0.0));
         let means = (gather_rows(means.view(), &occupied) - &center) * PLATFORM_GAIN;
         let slopes = &means / encoder.component_scales.pow2();
+        let half_norms =
+            Zip::from(means.rows()).and(slopes.rows()).map_collect(|mean, slope| 0.5 * mean.dot(&slope));
+        let fractions = Array1::from_iter(occupied.iter().map(|&cluster| sizes[cluster] / sizes.sum()));
         Ok(Some(Self {
-            half_norms: Zip::from(means.rows())
-                .and(slopes.rows())
-                .map_collect(|mean, slope| 0.5 * mean.dot(&slope)),
-            log_fractions: occupied.iter().map(|&cluster| (sizes[cluster] / sizes.sum()).ln()).collect(),
+            allowance: (MIN_DIVERGENCE - totals.mean().unwrap_or(0.0) * fractions.dot(&half_norms)).max(0.0),
+            half_norms,
+            log_fractions: fractions.ln(),
             slopes,
             center,
         }))
@@ -74,7 +80,7 @@ impl AmbientModel {
             terms *= signal.counts.total;
             terms += &self.log_fractions;
             let max = terms.fold(f32::MIN, |max, &term| term.max(max));
-            max + terms.fold(0.0, |sum, term| sum + (term - max).max(-30.0).exp()).ln()
+            self.allowance + max + terms.fold(0.0, |sum, term| sum + (term - max).max(-30.0).exp()).ln()
         })
     }
 }

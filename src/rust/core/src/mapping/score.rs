@@ -13,9 +13,9 @@ use crate::ablation::get_weight;
 /// The weight of the labels' uncertainty, beside log ratios. A type that the reference lacks falls between classes.
 const UNCERTAINTY_WEIGHT: f32 = 3.0;
 /// The weight of the log of the gain. Doublets and unknown types fall short of their neighbors.
-const GAIN_WEIGHT: f32 = 0.5;
+const GAIN_WEIGHT: f32 = 0.25;
 /// The weight of the log ratio of counts in features that the neighbors rarely have.
-const RARE_FEATURE_WEIGHT: f32 = 1.25;
+const RARE_FEATURE_WEIGHT: f32 = 1.2;
 /// A cell is novel if it exceeds this quantile of the reference's own cells by a margin.
 const NOVELTY_QUANTILE: f32 = 0.95;
 /// Another platform can raise the mean squared distance to the neighbors to this, however close the reference's cells
@@ -25,7 +25,7 @@ const MIN_NOVELTY_MARGIN: f32 = 0.3;
 /// Added to squared distances, which duplicated cells would make zero.
 pub const DISTANCE_FLOOR: f32 = 0.01;
 /// The log prior odds of a droplet against a cell. Higher values reject more cells that have too few counts to tell.
-const AMBIENT_LOG_ODDS: f32 = 0.7;
+const AMBIENT_LOG_ODDS: f32 = 0.8;
 /// A deep droplet's scores are not exactly zero, but its gain stays below this. Cells of other platforms have 0.5.
 const AMBIENT_GAIN: f32 = 0.3;
 /// The logit falls by this for each factor of e that the gain falls by.

@@ -133,8 +133,8 @@ fn batch_correction_downloads_only_a_sample() {
         let batches = Vec::from_iter((0..cell_count as u32).map(|cell| cell % 2));
         let mut values = draw_normal(&mut create_rng(1, 0), (cell_count, 2), 1.0);
         for (cell, mut row) in values.rows_mut().into_iter().enumerate() {
-            row[0] += 5.0 * batches[cell] as f32;
-            row[1] += 10.0 * (cell / 2 % 3) as f32 - 10.0;
+            row[0] = 0.1 * row[0] + 5.0 * batches[cell] as f32;
+            row[1] += 10.0 * (cell / 2 % 5) as f32 - 20.0;
         }
         let (zeros, design) =
             (Array2::zeros((cell_count, 1)), Design { batches: vec![batches], ..Design::default() });

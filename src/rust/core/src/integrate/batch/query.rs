@@ -41,7 +41,7 @@ impl QueryAlignment {
 
     /// `directions` are the clusters' unit vectors, and `fractions` their relative sizes. `locate` returns the sampled
     /// cells as unit vectors, less the offsets of the given alignment. Returns `None` if nothing shows that the batch
-    /// shares a type with the reference.
+    /// shares a type with the reference, or if the offset brings its cells no closer.
     pub fn fit(
         context: Context<Cpu>,
         (directions, fractions): (ArrayView2<f32>, ArrayView1<f32>),
@@ -65,7 +65,13 @@ impl QueryAlignment {
             alignment =
                 Self::new(assign_cells(&clusters, &to_components(locate(Some(&alignment)))), fractions);
         }
-        Ok(Some(alignment))
+        // A few stray cells can draw a batch of one type towards a related type. Most cells then fit worse.
+        let sum_similarities = |cells: ArrayView2<f32>| {
+            multiply_matrices(cells, directions.t()).fold_axis(Axis(1), -1.0f32, |max, &x| max.max(x)).sum()
+        };
+        let is_closer =
+            sum_similarities(locate(Some(&alignment)).view()) > sum_similarities(cells.values.view());
+        Ok(is_closer.then_some(alignment))
     }
 
     /// As in a fit, a cluster weighs the harmonic mean of its sizes on both sides. An unknown type crowds into a few
