@@ -89,7 +89,7 @@ the result.}
 }
 \value{
 The object with a reduction (or reducedDim) that carries the model. Its metadata gains each cell's
-weight and mean squared error for each modality, as in \code{neuromdavis.RNA.weight} and \code{neuromdavis.RNA.error},
+weight and reconstruction error for each modality, as in \code{neuromdavis.RNA.weight} and \code{neuromdavis.RNA.error},
 and the column \code{neuromdavis.outputs}: see \link{neuromdavis-inputs}.
 A list or MultiAssayExperiment gives a fit, with \verb{$embedding}, \verb{$cells} (that metadata) and \verb{$model}.
 }
@@ -102,12 +102,15 @@ counts. The stored model can project new cells (\code{\link[=ProjectNeuroMDAVIS]
 
 The kind of an assay is inferred from its name and features, and reported.\tabular{ll}{
    Kind \tab From counts \cr
-   \code{"rna"} \tab log1p of counts per 10,000; the variable features, or else the top 2,000; scaled; 30 components \cr
-   \code{"adt"} \tab CLR within each cell, or log counts for fewer than 8 antibodies; scaled; 18 components \cr
-   \code{"atac"} \tab TF-IDF; 30 LSI components, without those that track depth \cr
+   \code{"rna"} \tab Profiles of log counts in the variable features, or else the top 2,000; 30 components \cr
+   \code{"adt"} \tab Centered log ratios, or log counts for fewer than 8 antibodies; 18 components \cr
+   \code{"atac"} \tab Profiles of log counts in all peaks; 30 components \cr
    \code{"other"} \tab centered and scaled; 30 components \cr
 }
 
+
+The directions along which depth moves a profile are projected out, and cells are compared by the direction of their
+components: see \code{vignette("methods", "neuromdavis")}.
 
 An SCT assay, a data layer with negative values (dsb), an assay with no counts, and \code{layer = "data"} are taken
 as you normalized them. A reduction is taken as it is, except that LSI components that track depth are left out
@@ -156,7 +159,7 @@ The names start with \code{reduction.name}. \verb{$neighbors} is a list of two m
 \code{"default"} trains on components, starts from the joint principal components, and adds a neighbor term and a
 term on long distances to the loss.
 
-\code{"paper"} is equations 1 to 8 of the NeuroMDAVIS paper, on all the chosen features (LSI components for ATAC)
+\code{"paper"} is equations 1 to 8 of the NeuroMDAVIS paper, on all the chosen features (components for ATAC)
 from a random start. It follows the published runs where they differ from the text: each modality's squared
 error is averaged over its features, and both penalties are squared norms. \code{weights} equal to the numbers of
 features give the literal equation 7. With one modality the model is NeuroDAVIS.
