@@ -46,6 +46,8 @@ fn every_stage_from_counts_agrees_with_the_cpu() {
     let counts = simulate_counts(302, 200);
     let mut job = build_counts_job(&counts, build_short_options());
     add_experiment_design(&mut job);
+    // A batch has only six cells of each type, which is weak evidence of a batch effect.
+    job.options.batch_strength = 2.0;
     let comparison = compare_pipeline(&open_emulated(), &job).unwrap();
     assert!(comparison.passes(), "{comparison:?}");
     let offsets = run_pipeline(&Cpu, &job).unwrap().0.reference_cells.batch_offsets.unwrap();
