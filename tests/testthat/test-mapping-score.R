@@ -4,11 +4,13 @@ test_that("the threshold keeps known types and rejects a missing lineage, in any
     is_known <- !QUERY_CELLS$lineage %in% c(lineage, "Rare")
     for (query in list(QUERY_COUNTS[c("RNA", "ADT")], lapply(QUERY_COUNTS["RNA"], simulate_platform))) {
       for (batch in c(FALSE, TRUE)) {
-        is_kept <- run_projection(query, reference, batch = batch)$cells$mapping.score >= 0.5
-        # The hardest case: the unknown lineage is a third of a query whose genes each lose up to 90% of their counts.
-        is_hardest <- lineage == "Myeloid" && length(query) == 1
-        expect_gt(mean(is_kept[is_known]), if (is_hardest) 0.85 else 0.9)
-        expect_lt(mean(is_kept[QUERY_CELLS$lineage == lineage]), if (is_hardest) 0.45 else 0.2)
+        scores <- run_projection(query, reference, batch = batch)$cells$mapping.score
+        is_unknown <- QUERY_CELLS$lineage == lineage
+        expect_gt(mean(outer(scores[is_known], scores[is_unknown], `>`)), 0.8)
+        # Myeloid cells are a third of the query, so they also distort its alignment.
+        is_large <- lineage == "Myeloid"
+        expect_gt(mean(scores[is_known] >= 0.5), if (is_large) 0.85 else 0.9)
+        expect_lt(mean(scores[is_unknown] >= 0.5), if (is_large) 0.45 else 0.2)
       }
     }
   }
