@@ -80,7 +80,8 @@ impl AmbientModel {
             terms *= signal.counts.total;
             terms += &self.log_fractions;
             let max = terms.fold(f32::MIN, |max, &term| term.max(max));
-            self.allowance + max + terms.fold(0.0, |sum, term| sum + (term - max).max(-30.0).exp()).ln()
+            let allowance = if signal.counts.total > 0.0 { self.allowance } else { 0.0 };
+            allowance + max + terms.fold(0.0, |sum, term| sum + (term - max).max(-30.0).exp()).ln()
         })
     }
 }
