@@ -9,8 +9,7 @@ use ndarray::{Array1, ArrayView1, ArrayView2, Axis};
 use rayon::prelude::*;
 
 use super::labels::Votes;
-use super::score::compute_quantile;
-use super::score::{DISTANCE_FLOOR, Evidence};
+use super::score::{DISTANCE_FLOOR, Evidence, compute_quantile};
 use crate::ablation::get_weight;
 
 /// Higher values remove more noise, and outvote rarer types. A small batch uses half the root of its size.

@@ -29,7 +29,7 @@ const MAX_MISMATCH: f32 = 0.08;
 const MIN_COVERAGE: f32 = 0.2;
 /// It supports an offset up to this size. Higher values also join related types whose subtypes are alike.
 const MAX_SINGLE_TYPE_SIZE: f32 = 4.0;
-/// An offset is always accepted below this size plus this multiple of its sampling variance. Higher values blur the
+/// An offset is always accepted below this size plus this multiple of its sampling variance. Higher values merge the
 /// stages of a time course.
 const NEGLIGIBLE_SIZE: f32 = 0.05;
 const NEGLIGIBLE_VARIANCE_RATIO: f32 = 4.0;

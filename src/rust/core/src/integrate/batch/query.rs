@@ -18,7 +18,7 @@ use crate::integrate::Components;
 const MAX_SAMPLE_SIZE: usize = 3000;
 /// Higher values bring the assignments closer to convergence.
 const ROUND_COUNT: usize = 4;
-/// The fall in cosine similarity that divides a membership by e. Higher values blur closer clusters.
+/// The decrease in cosine similarity that divides a membership by e. Higher values give softer assignments.
 const TEMPERATURE: f32 = 0.02;
 /// The weight of the uncentered moments in the gain, which a batch of one type does not otherwise determine. Higher
 /// values take more of an offset for a gain.
